@@ -1,0 +1,1 @@
+"""The torch layer: sampling, estimators, the head, critics and the update."""

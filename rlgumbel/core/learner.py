@@ -1,0 +1,131 @@
+"""The update that both algorithms share."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
+from rlgumbel.core.compilation import CompiledStep
+from rlgumbel.core.noise import Noise, noise_from
+from rlgumbel.core.normalization import ReturnScale
+
+
+class Batch(NamedTuple):
+    observations: Observations
+    masks: Tensor | None
+    actions: Tensor
+    """Flat one-hots."""
+    targets: Tensor
+    old_probs: Tensor | None = None
+    """The policy to stay close to, if any."""
+
+    def rows(self, index: Tensor | slice) -> "Batch":
+        return Batch(*(map_leaves(lambda column: column[index], field) for field in self))
+
+
+class Weights(NamedTuple):
+    """The weights of the three terms of the actor's objective."""
+
+    value: Tensor
+    entropy: Tensor
+    kl: Tensor
+
+
+class Outcome(NamedTuple):
+    """What an update saw, before it changed the weights."""
+
+    critic_loss: Tensor
+    actor_loss: Tensor
+    probs: Tensor
+    gradients: list[Tensor]
+
+
+class Learner(nn.Module):
+    """Fits the critic to a batch's targets, and moves the actor up the critic's gradient.
+
+    As a module it holds what training keeps beside the networks and their optimiser.
+    """
+
+    error_size: Tensor
+    """How far targets lie from the critic. The actor's objective is divided by it, and so has no unit."""
+    entropy_weight: Tensor
+    networks: ActorCritic
+
+    def __init__(
+        self,
+        networks: ActorCritic,
+        optimizer: torch.optim.Optimizer,
+        generator: torch.Generator,
+        *,
+        entropy_weight: float,
+        kl_weight: float = 0.0,
+        max_grad_norm: float | None = None,
+        bfloat16: bool = False,
+    ) -> None:
+        super().__init__()
+        vars(self)["networks"] = networks  # Not a child: the policy saves them.
+        self.optimizer, self.noise = optimizer, noise_from(generator)
+        self.kl_weight, self.max_grad_norm, self.bfloat16 = kl_weight, max_grad_norm, bfloat16
+        self.trained = networks.critic_parameters() + networks.actor_parameters()
+        self.return_scale = ReturnScale()
+        self.register_buffer("error_size", torch.zeros(()))
+        self.register_buffer("entropy_weight", torch.tensor(float(entropy_weight)))
+        self.compiled: CompiledStep | None = None
+        self.last_batch: Batch | None = None
+
+    @property
+    def weights(self) -> Weights:
+        # Each of D factors moves the value by about 1/√D of its spread, while entropy and KL add up over them.
+        per_factor = self.networks.head.factors.count**-0.5
+        value = torch.where(self.error_size > 0, self.error_size.reciprocal(), 0)
+        return Weights(value, self.entropy_weight * per_factor, torch.full_like(value, self.kl_weight * per_factor))
+
+    def losses(self, batch: Batch, weights: Weights, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
+        """The critic's loss, the actor's loss and the policy's probabilities."""
+        features = self.networks.extractor(batch.observations)
+        policy = self.networks.policy(batch.observations, batch.masks, noise, features)
+        probs, log_probs = policy.probs, policy.log_probs if batch.masks is None else policy.finite_log_probs
+
+        values, frozen_critic = self.networks.critic.forward_and_freeze(features, batch.actions, batch.old_probs)
+        critic_loss = F.mse_loss(values.float(), batch.targets)
+
+        # Against the log-probabilities, the policy's own give its entropy and the old ones give KL(old ‖ new).
+        penalty = weights.entropy * probs
+        if batch.old_probs is not None:
+            penalty = penalty - weights.kl * batch.old_probs
+        actor_loss = (penalty * log_probs).sum() - weights.value * policy.expectation(frozen_critic).sum()
+        return critic_loss, actor_loss / len(batch.targets), probs.detach()
+
+    def differentiate(self, batch: Batch, weights: Weights, noise: Noise) -> Outcome:
+        with self._precision():
+            critic_loss, actor_loss, probs = self.losses(batch, weights, noise)
+        # Each loss reaches its own network alone, so one backward pass serves both.
+        gradients = torch.autograd.grad(critic_loss + actor_loss, self.trained, materialize_grads=True)
+        return Outcome(critic_loss.detach(), actor_loss.detach(), probs, list(gradients))
+
+    def update(self, batch: Batch, weights: Weights) -> Outcome:
+        outcome = (self.compiled or self.differentiate)(batch, weights, self.noise)
+        for parameter, gradient in zip(self.trained, outcome.gradients, strict=True):
+            # A fused optimiser reads a gradient in its parameter's memory order.
+            same_order = gradient.stride() == parameter.stride()
+            parameter.grad = gradient if same_order else torch.empty_like(parameter).copy_(gradient)
+        if self.max_grad_norm is not None:
+            for group in self.optimizer.param_groups:
+                nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
+        self.optimizer.step()
+        return outcome
+
+    @torch.no_grad()
+    def values(self, observations: Observations, masks: Tensor | None, target: nn.Module | None = None) -> Tensor:
+        """The policy's expected value, by the critic or by a `target` copy of it and its extractor."""
+        judge: ActorCritic = self.networks if target is None else target  # type: ignore[assignment]
+        with self._precision():
+            features = judge.extractor(observations)
+            policy = self.networks.policy(observations, masks, self.noise, features if target is None else None)
+            return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard()).float()
+
+    def _precision(self) -> AbstractContextManager:
+        return torch.autocast(self.error_size.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()

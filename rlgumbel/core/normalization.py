@@ -1,0 +1,67 @@
+"""Running statistics that make learning indifferent to the units of observations and rewards."""
+
+import torch
+from torch import Tensor, nn
+
+from rlgumbel.core.returns import discounted_sums
+
+_CLIP = 10.0
+
+
+class Standardize(nn.Module):
+    """Subtracts the mean and divides by the deviation of all that `observe` has seen."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.zeros(shape))
+        self.register_buffer("scale", torch.ones(shape))
+
+    def observe(self, batch: Tensor) -> None:
+        variance, mean = torch.var_mean(batch.float(), 0, correction=0)
+        share = len(batch) / int(self.count.add_(len(batch)))
+        shift = mean - self.mean
+        self.mean.add_(shift, alpha=share)
+        self.variance.lerp_(variance, share).addcmul_(shift, shift, value=share * (1 - share))
+        # An entry that has never varied has no unit yet, and is left unscaled.
+        varied = self.variance > (1e-6 * self.mean).square()
+        self.scale.copy_(torch.where(varied, self.variance.rsqrt(), 1.0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values.float() - self.mean) * self.scale).clamp(-_CLIP, _CLIP)
+
+
+class ReturnScale(nn.Module):
+    """Divides rewards by the root mean square of the discounted return so far, which keeps values near 1."""
+
+    count: Tensor
+    size: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("size", torch.zeros(()))
+        self._carried: Tensor | float = 0.0
+
+    def start_episodes(self) -> None:
+        self._carried = 0.0
+
+    def observe(self, rewards: Tensor, carries: Tensor) -> None:
+        """Shapes are (time, envs). `carries` is γ, or 0 where an episode ends."""
+        terms = rewards.clone()
+        terms[0] += self._carried
+        returns = discounted_sums(terms.flip(0), carries.roll(1, 0).flip(0))
+        self._carried = returns[0] * carries[-1]
+        share = returns.numel() / int(self.count.add_(returns.numel()))
+        self.size.copy_(self.size.square().lerp(returns.square().mean(), share).sqrt())
+
+    @property
+    def unit(self) -> float:
+        """The reward that the critic counts as 1."""
+        return float(self.size) or 1.0
