@@ -21,7 +21,7 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 class ActorCritic(nn.Module):
-    """An actor and a critic. Unless the actor has an extractor of its own, it reads the critic's and never trains it."""
+    """An actor and a critic. An actor with no extractor of its own reads the critic's, and never trains it."""
 
     def __init__(
         self, extractor: nn.Module, critic: Critic, actor_extractor: nn.Module | None, body: nn.Module, head: GumbelHead

@@ -12,6 +12,9 @@ from rlgumbel.core.gumbel import straight_through
 from rlgumbel.core.mlp import hidden_layers, zero_output
 from rlgumbel.support.names import choose, import_object, public
 
+_SLOPE_UNIT = 0.4
+"""Advantages are smaller than values, so they are learned in smaller units, which the optimiser shakes less."""
+
 
 @public
 class Critic(nn.Module):
@@ -41,7 +44,7 @@ class _NetworkCritic(Critic):
         super().__init__()
         factors = Factors(sizes)
         self.width, self.action_scale = factors.width, factors.count**-0.5
-        self.register_buffer("uniform", 1 / torch.tensor(factors.sizes)[factors.owner], persistent=False)
+        self.register_buffer("uniform", factors.uniform, persistent=False)
 
 
 @public
@@ -63,7 +66,7 @@ class AdditiveCritic(_NetworkCritic):
 
     def _table(self, features: Tensor) -> tuple[Tensor, Tensor]:
         value, slopes = self.output(self.body(features)).split([1, self.width], -1)
-        return value.squeeze(-1), slopes * self.action_scale
+        return value.squeeze(-1), slopes * (_SLOPE_UNIT * self.action_scale)
 
     def _line(self, value: Tensor, slopes: Tensor) -> Objective:
         intercept = value - (slopes * self.uniform).sum(-1)

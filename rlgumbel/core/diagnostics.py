@@ -61,8 +61,13 @@ def diagnose(
             estimator.check(policy.factors, float(torch.as_tensor(policy.temperature).detach().min()))
             mean, variance, cosine = sampler.moments(estimator, draws, truth)
             squared_bias = ((mean - truth).square().sum() - variance / draws - truth_variance).clamp(min=0)
-            relative = [(squared_bias / size).sqrt(), variance / size, cosine]
-            results[name] = Diagnosis(*map(float, relative), sampler.calls, float((truth_variance / size).sqrt()))  # type: ignore[call-arg]
+            results[name] = Diagnosis(
+                bias=float((squared_bias / size).sqrt()),
+                variance=float(variance / size),
+                cosine=float(cosine),
+                critic_calls=sampler.calls,
+                truth_error=float((truth_variance / size).sqrt()),
+            )
     return results
 
 
@@ -96,7 +101,7 @@ class _Sampler:
         value = FactoredCategorical(logits, self.policy.factors, estimator, temperature, None, self.noise).expectation(
             f
         )
-        return torch.autograd.grad(value.sum(), logits)[0].view(copies, -1).double()
+        return torch.autograd.grad(value.sum(), logits)[0].reshape(copies, -1).double()
 
     def moments(self, estimator: Estimator, draws: int, truth: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The mean estimate, the summed variance, and the mean cosine to `truth`."""
@@ -127,7 +132,7 @@ class _Sampler:
         values = []
         for chunk in self._chunks(len(actions)):
             repeated = actions[chunk.start : chunk.stop].repeat_interleave(rows, 0).to(self.policy.dtype)
-            values.append(self.critic(self._repeated(self.features, len(chunk)), repeated).view(-1, rows))
+            values.append(self.critic(self._repeated(self.features, len(chunk)), repeated).reshape(-1, rows))
         policy = self.policy.with_logits(self.policy.logits.double())
         chances = (policy.finite_log_probs @ actions.T).exp()
         weighted = torch.where(chances > 0, chances * torch.cat(values).T, 0)

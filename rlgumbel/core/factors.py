@@ -19,6 +19,7 @@ class Factors(nn.Module):
 
     offsets: Tensor
     owner: Tensor
+    uniform: Tensor
     choice_order: Tensor
     choice_restore: Tensor
     factor_restore: Tensor
@@ -36,15 +37,16 @@ class Factors(nn.Module):
         lengths = torch.tensor(self.sizes)
         owner = torch.repeat_interleave(lengths)
         choice_order = lengths[owner].argsort(stable=True)
-        indices = {
+        tables = {
             "offsets": torch.tensor(self.starts),
             "owner": owner,
+            "uniform": 1 / lengths[owner],
             "choice_order": choice_order,
             "choice_restore": choice_order.argsort(),
             "factor_restore": lengths.argsort(stable=True).argsort(),
         }
-        for name, index in indices.items():
-            self.register_buffer(name, index, persistent=False)
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
 
     def _apply_to_blocks(self, operation: Callable[[Tensor], Tensor], flat: Tensor, *, reduces: bool) -> Tensor:
         """`operation` works along the last axis, and keeps it: with length 1 if it `reduces`."""

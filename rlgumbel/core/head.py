@@ -43,7 +43,7 @@ class GumbelHead(nn.Module):
         temperature: float | Tensor | None = None,
         generator: torch.Generator | None = None,
     ) -> FactoredCategorical:
-        """`features` are (..., in_features) and `mask` is flat. `temperature` overrides the head's, by row if wanted."""
+        """`features` are (..., in_features); `mask` is flat. `temperature`, one or one a row, replaces the head's."""
         policy = self.unchecked(features, mask, noise_from(generator)).checked()
         if temperature is not None:
             policy.temperature = checked_temperature(temperature, policy.logits)

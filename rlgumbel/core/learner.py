@@ -12,6 +12,10 @@ from rlgumbel.core.compilation import CompiledStep
 from rlgumbel.core.noise import Noise, noise_from
 from rlgumbel.core.normalization import ReturnScale
 
+UNIFORM_SHARE = 0.3
+_SMALLEST_ADVANTAGE = 1e-2
+"""In units of the return's size. Differences below it are the critic's own noise."""
+
 
 class Batch(NamedTuple):
     observations: Observations
@@ -49,8 +53,8 @@ class Learner(nn.Module):
     As a module it holds what training keeps beside the networks and their optimiser.
     """
 
-    error_size: Tensor
-    """How far targets lie from the critic. The actor's objective is divided by it, and so has no unit."""
+    advantage_size: Tensor
+    """How far targets lie from the policy's value. The actor's objective is divided by it, and so has no unit."""
     entropy_weight: Tensor
     networks: ActorCritic
 
@@ -68,10 +72,10 @@ class Learner(nn.Module):
         super().__init__()
         vars(self)["networks"] = networks  # Not a child: the policy saves them.
         self.optimizer, self.noise = optimizer, noise_from(generator)
-        self.kl_weight, self.max_grad_norm, self.bfloat16 = kl_weight, max_grad_norm, bfloat16
+        self.kl_weight, self.max_grad_norm, self.in_bfloat16 = kl_weight, max_grad_norm, bfloat16
         self.trained = networks.critic_parameters() + networks.actor_parameters()
         self.return_scale = ReturnScale()
-        self.register_buffer("error_size", torch.zeros(()))
+        self.register_buffer("advantage_size", torch.zeros(()))
         self.register_buffer("entropy_weight", torch.tensor(float(entropy_weight)))
         self.compiled: CompiledStep | None = None
         self.last_batch: Batch | None = None
@@ -80,7 +84,7 @@ class Learner(nn.Module):
     def weights(self) -> Weights:
         # Each of D factors moves the value by about 1/√D of its spread, while entropy and KL add up over them.
         per_factor = self.networks.head.factors.count**-0.5
-        value = torch.where(self.error_size > 0, self.error_size.reciprocal(), 0)
+        value = self.advantage_size.clamp(min=_SMALLEST_ADVANTAGE).reciprocal()
         return Weights(value, self.entropy_weight * per_factor, torch.full_like(value, self.kl_weight * per_factor))
 
     def losses(self, batch: Batch, weights: Weights, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
@@ -93,7 +97,9 @@ class Learner(nn.Module):
         critic_loss = F.mse_loss(values.float(), batch.targets)
 
         # Against the log-probabilities, the policy's own give its entropy and the old ones give KL(old ‖ new).
-        penalty = weights.entropy * probs
+        # A little of the uniform distribution revives a choice whose probability is too small for entropy to lift.
+        uniform = policy.factors.uniform if batch.masks is None else policy.factors.uniform * batch.masks
+        penalty = weights.entropy * (probs - UNIFORM_SHARE * uniform)
         if batch.old_probs is not None:
             penalty = penalty - weights.kl * batch.old_probs
         actor_loss = (penalty * log_probs).sum() - weights.value * policy.expectation(frozen_critic).sum()
@@ -127,5 +133,14 @@ class Learner(nn.Module):
             policy = self.networks.policy(observations, masks, self.noise, features if target is None else None)
             return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard()).float()
 
+    @torch.no_grad()
+    def measure_advantages(self, batch: Batch, rate: float) -> Tensor:
+        """Move `advantage_size` by `rate` toward this batch's, and return the policy's probabilities on it."""
+        features = self.networks.extractor(batch.observations)
+        probs = self.networks.policy(batch.observations, batch.masks, self.noise, features).probs
+        size = (batch.targets - self.networks.critic(features, probs)).std(correction=0)
+        self.advantage_size.lerp_(size, rate if self.advantage_size > 0 else 1.0)
+        return probs
+
     def _precision(self) -> AbstractContextManager:
-        return torch.autocast(self.error_size.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
+        return torch.autocast(self.advantage_size.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext()

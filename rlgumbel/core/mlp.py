@@ -16,8 +16,6 @@ def hidden_layers(
         layers.append(linear)
         if layer_norm:
             layers.append(nn.LayerNorm(width, elementwise_affine=False))
-        else:
-            nn.init.zeros_(linear.bias)
         layers.append(activation_fn())
         in_features = width
     return layers, in_features

@@ -1,0 +1,1 @@
+"""Settings that ship with the package: example grids, and RL Zoo's tuned baselines in `tuned/`."""

@@ -1,0 +1,1 @@
+"""The Stable-Baselines3 layer: policies, algorithms, buffers, callbacks and export."""

@@ -1,0 +1,357 @@
+"""What `GumbelAC` and `GumbelSAC` share: everything but their buffer and their targets."""
+
+import copy
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
+from torch import Tensor
+
+from rlgumbel.core.actor_critic import Observations, map_leaves
+from rlgumbel.core.compilation import CompiledStep
+from rlgumbel.core.critics import Critic, default_critic
+from rlgumbel.core.estimators import Estimator
+from rlgumbel.core.learner import Batch, Learner, Outcome
+from rlgumbel.core.temperature import Temperature
+from rlgumbel.sb3 import saving
+from rlgumbel.sb3.buffers import Columns, TransitionBuffer
+from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from rlgumbel.sb3.runtime import UPDATES_THAT_REPAY_COMPILING, is_small, threads_for
+from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
+from rlgumbel.sb3.vector_adapter import RESET_STEP
+from rlgumbel.spaces.actions import ActionCodec
+from rlgumbel.spaces.lookup import make_env
+from rlgumbel.spaces.observations import keyed
+from rlgumbel.support.names import check_range, choose
+
+DEFAULT_N_ENVS = 16
+AnyEnv = gym.Env | VecEnv | VectorEnv | str
+
+
+class GumbelAlgorithm(BaseAlgorithm):
+    """Comes before SB3's on- or off-policy base, and keeps its outer loop. docs/reference.md has the settings."""
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": MlpPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
+    }
+    name: ClassVar[str]
+    default_log_interval: ClassVar[int]
+    default_net_arch: ClassVar[dict[str, list[int]]]
+    policy: MlpPolicy
+    env: FactoredVecEnv | None
+    gamma: float
+    batch_size: int
+    actor_lr_ratio: float
+    max_grad_norm: Any
+    ent_coef: float
+    kl_coef: float = 0.0
+    updates_per_step: Any
+
+    def __init__(
+        self,
+        policy: str | type[MlpPolicy],
+        env: AnyEnv | None,
+        *,
+        estimator: str | Estimator = "gumbel_st",
+        temperature: float | str | Temperature = 1.0,
+        critic: str | type[Critic] = "auto",
+        n_envs: int | None = None,
+        compile: bool | None = None,
+        bfloat16: bool = False,
+        policy_kwargs: dict[str, Any] | None = None,
+        tensorboard_log: str | None = None,
+        stats_window_size: int = 100,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: torch.device | str = "auto",
+        **of_the_base: Any,
+    ) -> None:
+        self.estimator, self.temperature, self.critic = estimator, temperature, critic
+        self.compile, self.bfloat16 = compile, bfloat16
+        self.rlgumbel_format, self.algorithm = saving.FORMAT, self.name
+        self.fallback_net_arch = self.default_net_arch
+        self.transposed_images: list[str] = []
+        self._device_is_auto = device == "auto"
+        self._last_masks: np.ndarray | None = None
+        self._unlogged: Outcome | None = None
+        if isinstance(env, str):
+            check_range("n_envs", DEFAULT_N_ENVS if n_envs is None else n_envs, 1, whole=True)
+            env = make_vec_env(make_env, n_envs or DEFAULT_N_ENVS, env_kwargs={"text": env})
+        elif n_envs is not None:
+            raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
+        super().__init__(
+            policy=self.policy_aliases[choose("policy", policy, self.policy_aliases)]
+            if isinstance(policy, str)
+            else policy,
+            env=env,  # type: ignore[arg-type]
+            policy_kwargs=policy_kwargs,
+            tensorboard_log=tensorboard_log,
+            stats_window_size=stats_window_size,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            **of_the_base,
+        )
+
+    # Set-up. `load` calls the constructor with no settings, so they are checked in `_setup_model`.
+
+    _wrap_env = staticmethod(wrap_env)
+
+    def get_env(self) -> VecEnv | None:
+        """The environments without our wrapper, so that callbacks see the stack that the user built."""
+        return None if self.env is None else self.env.venv
+
+    def _setup_model(self) -> None:
+        check_range("gamma", self.gamma, 0, 1)
+        check_range("batch_size", self.batch_size, 1, whole=True)
+        check_range("ent_coef", self.ent_coef, 0)
+        check_range("actor_lr_ratio", self.actor_lr_ratio, 0)
+        check_range("max_grad_norm", self.max_grad_norm or 0, 0)
+        check_range("learning_rate", self.learning_rate(1.0) if callable(self.learning_rate) else self.learning_rate, 0)
+        if self.compile not in (None, True, False):
+            raise ValueError(f"compile must be True, False or None, got {self.compile!r}.")
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+
+        # Defaults are resolved into saved attributes, so that a saved model never depends on a later release's.
+        if self.critic == "auto":
+            self.critic = default_critic(ActionCodec(self.action_space).sizes)
+        head = {"estimator": self.estimator, "temperature": self.temperature, "critic": self.critic}
+        for key in head.keys() & self.policy_kwargs.keys():
+            raise ValueError(f"Give {key} to {self.name} itself, not in policy_kwargs.")
+        options: dict[str, Any] = {"net_arch": self.fallback_net_arch} | head | self.policy_kwargs
+        policy: Any = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)
+        if self._device_is_auto and is_small(policy):
+            self.device = torch.device("cpu")
+        self.policy = policy.to(self.device)
+        if self.env is not None:
+            self.transposed_images = _transposed_images(self.env)
+
+        # Training has noise of its own, so that evaluation and diagnostics cannot change a run.
+        self._rng = np.random.default_rng(None if self.seed is None else [self.seed, self.num_timesteps])
+        self.learner = Learner(
+            policy.networks,
+            policy.optimizer,
+            torch.Generator(self.device).manual_seed(int(self._rng.integers(2**63))),
+            entropy_weight=self.ent_coef,
+            kl_weight=self.kl_coef,
+            max_grad_norm=self.max_grad_norm,
+            bfloat16=self.bfloat16,
+        ).to(self.device)
+
+    # Learning
+
+    def learn(
+        self,
+        total_timesteps: float,
+        callback: MaybeCallback = None,
+        log_interval: int | None = -1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """As in SB3. The TensorBoard run is named after the algorithm, the estimator and the seed."""
+        if self.env is None:
+            raise ValueError("This model has no environment. Pass one to load, or call set_env.")
+        if reset_num_timesteps or self._last_obs is None:
+            self._on_reset()
+        # Tracing would freeze whatever a user's own modules decide in Python, so those are compiled only on request.
+        repays = self.policy.is_plain and total_timesteps * self.updates_per_step >= UPDATES_THAT_REPAY_COMPILING
+        wanted = repays if self.compile is None else self.compile
+        self.learner.compiled = (self.learner.compiled or CompiledStep(self.learner.differentiate)) if wanted else None
+        interval: Any = self.default_log_interval if log_interval == -1 else log_interval
+        with threads_for(self.policy):
+            super().learn(  # type: ignore[safe-super]
+                math.ceil(total_timesteps),
+                callback,
+                interval,
+                tb_log_name or self._run_name(),
+                reset_num_timesteps,
+                progress_bar,
+            )
+        return self
+
+    def _run_name(self) -> str:
+        estimator = self.policy.networks.head.estimator
+        words = [self.name, str(saving.as_text(estimator)).partition("(")[0]]
+        return "_".join(words if self.seed is None else [*words, f"seed{self.seed}"])
+
+    def _on_reset(self) -> None:
+        """The environments are about to begin new episodes."""
+        self.learner.return_scale.start_episodes()
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        before = self._last_obs
+        result = super()._setup_learn(*args, **kwargs)
+        assert self.env is not None
+        if self._last_obs is not before:
+            self._last_masks = self.env.masks
+        self.env.steps_taken = self.num_timesteps
+        self._update_schedules()
+        return result
+
+    def _collect(self, env: Any, callback: BaseCallback, buffer: TransitionBuffer, n_rows: int) -> bool:
+        """Step every environment `n_rows` times. Returns false if a callback asked to stop."""
+        self.policy.set_training_mode(False)
+        callback.on_rollout_start()
+        for n_steps in range(n_rows):  # noqa: B007 (callbacks read SB3's names from the locals)
+            observations = keyed(self._last_obs, self.observation_space)
+            indices = self.policy.choose(observations, self._last_masks, self.learner.noise)
+            actions = env.codec.decode(indices)
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += env.num_envs
+            self._update_info_buffer(infos, dones)
+            next_observations, next_masks = env.successors(new_obs, dones, infos)
+            if next_masks is not None:
+                self.policy.needs_masks.fill_(True)
+            callback.update_locals(locals())
+            keep_going = callback.on_step()
+
+            step: Columns = {
+                "observations": observations,
+                "actions": indices.astype(np.int32),
+                "rewards": rewards.astype(np.float32, copy=False),
+                "next_observations": next_observations,
+                "terminated": dones & [not info.get("TimeLimit.truncated") for info in infos] if dones.any() else dones,
+                "ended": dones,
+                "real": np.array([RESET_STEP not in info for info in infos]),
+            }
+            if next_masks is not None:
+                step["masks"] = np.ones_like(next_masks) if self._last_masks is None else self._last_masks
+                step["next_masks"] = next_masks
+            self._store(buffer, step)
+            self._last_obs, self._last_masks, self._last_episode_starts = new_obs, env.masks, dones
+            self._episode_num += int(np.count_nonzero(dones))
+            if not keep_going:
+                return False
+        callback.on_rollout_end()
+        return True
+
+    def _store(self, buffer: TransitionBuffer, step: Columns) -> None:
+        buffer.add(step)
+
+    def _observe(self, rows: Columns) -> None:
+        """Bring the observation and reward statistics up to date with new (time, envs) rows of tensors."""
+        self.policy.preprocessor.observe(map_leaves(lambda column: column.flatten(0, 1), rows["observations"]))
+        self.learner.return_scale.observe(rows["rewards"], self.gamma * ~rows["ended"])
+
+    def _batch(self, rows: Columns, targets: Tensor) -> Batch:
+        actions = self.policy.networks.head.factors.one_hot(rows["actions"].long())
+        return Batch(self.policy.preprocessor(rows["observations"]), rows.get("masks"), actions, targets)
+
+    def _next_values(self, rows: Columns, target: torch.nn.Module | None = None) -> Tensor:
+        reached: Observations = self.policy.preprocessor(rows["next_observations"])
+        return self.learner.values(reached, rows.get("next_masks"), target)
+
+    def _update_schedules(self) -> None:
+        rate = self.lr_schedule(max(self._current_progress_remaining, 0.0))
+        critic_group, actor_group = self.policy.optimizer.param_groups
+        critic_group["lr"], actor_group["lr"] = rate, rate * self.actor_lr_ratio
+        self.policy.networks.head.temperature.set_step(self.num_timesteps)
+
+    def _fit(self, batch: Batch, n_batches: int) -> None:
+        """Make an update on each of `n_batches` equal slices of `batch`."""
+        weights, size = self.learner.weights, len(batch.targets) // n_batches
+        self.policy.set_training_mode(True)
+        for index in range(n_batches):
+            part = batch.rows(slice(index * size, (index + 1) * size))
+            outcome = self.learner.update(part, weights)
+        self.policy.set_training_mode(False)
+        if not math.isfinite(outcome.critic_loss + outcome.actor_loss):
+            raise ValueError(f"The losses are NaN or infinite at step {self.num_timesteps}. Lower the learning_rate.")
+        self._n_updates += n_batches
+        self.learner.last_batch, self._unlogged = part, outcome
+
+    @property
+    def current_temperature(self) -> float:
+        with torch.no_grad():
+            return float(self.policy.networks.head.temperature())
+
+    @torch.no_grad()
+    def _record_training(self) -> None:
+        """Log the latest update. KL is from the policy that collected the batch, or, off-policy, that update's own."""
+        outcome, batch, self._unlogged = self._unlogged, self.learner.last_batch, None
+        if outcome is None or batch is None:
+            return
+        critic_group = self.policy.optimizer.param_groups[0]
+        squares = torch.stack(torch._foreach_norm(outcome.gradients)).square()
+        policy = self.policy.networks.policy(batch.observations, batch.masks, self.learner.noise)
+        old = outcome.probs if batch.old_probs is None else batch.old_probs
+        entropy = float(policy.entropy().mean())
+        figures = {
+            "learning_rate": critic_group["lr"],
+            "n_updates": self._n_updates,
+            "temperature": self.current_temperature,
+            "entropy": entropy,
+            "entropy_loss": -entropy,
+            "ent_coef": self.learner.entropy_weight,
+            "approx_kl": (torch.xlogy(old, old) - old * policy.finite_log_probs).sum(-1).mean(),
+            "critic_loss": outcome.critic_loss,
+            "actor_loss": outcome.actor_loss,
+            "explained_variance": 1 - outcome.critic_loss / batch.targets.var(correction=0),
+            "critic_grad_norm": squares[: len(critic_group["params"])].sum().sqrt(),
+            "actor_grad_norm": squares[len(critic_group["params"]) :].sum().sqrt(),
+        }
+        for name, value in figures.items():
+            self.logger.record(f"train/{name}", float(value))
+
+    def dump_logs(self, *args: Any) -> None:
+        if self.logger.output_formats:
+            self._record_training()
+        super().dump_logs(*args)
+
+    def predict(
+        self,
+        observation: Any,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, tuple[np.ndarray, ...] | None]:
+        """As in SB3. `action_masks` is true where a choice is legal: flat or per factor, and one per observation."""
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)
+
+    # Saving
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer", "learner"], []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_rng", "_unlogged", "_device_is_auto"]
+
+    def save(
+        self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Write the whole model, atomically."""
+        saved = copy.copy(self)
+        saved.estimator, saved.temperature = saving.as_text(self.estimator), saving.as_text(self.temperature)
+        with saving.writing(path, "zip") as file:
+            BaseAlgorithm.save(saved, file, exclude, include)
+
+    @classmethod
+    def load(cls, path: saving.File, env: Any = None, *args: Any, **kwargs: Any) -> Self:
+        """As in SB3, and like any pickle, only for files that you trust."""
+        saving.check_archive(path, cls.name)
+        if isinstance(env, str):
+            env = make_vec_env(make_env, DEFAULT_N_ENVS, env_kwargs={"text": env})
+        return super().load(path, env, *args, **kwargs)
+
+
+def _transposed_images(env: VecEnv) -> list[str]:
+    """The inputs whose channels SB3 moves first. An exported policy takes them as the environment gives them."""
+    wrapper = unwrap_vec_wrapper(env, VecTransposeImage)
+    if wrapper is None or wrapper.skip:
+        return []
+    return getattr(wrapper, "image_space_keys", ["observation"])

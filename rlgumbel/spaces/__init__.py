@@ -1,0 +1,1 @@
+"""The Gymnasium layer: the codecs between spaces and arrays."""
