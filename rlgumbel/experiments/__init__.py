@@ -1,0 +1,1 @@
+"""The experiments layer: configs, runs, grids of runs, reports and the command line."""
