@@ -9,14 +9,14 @@ import rlgumbel
 TARGET = 0.45
 
 
-def minimise(estimator: str, bits: int, power: float, rate: float, steps: int) -> float:
-    """The exact value of E[mean |x − 0.45|^power] after Adam, with 64 samples a step."""
+def minimise(estimator: str, bits: int, power: float, rate: float, batch_size: int, steps: int) -> float:
+    """The exact value of E[mean |x − 0.45|^power] after Adam."""
     torch.manual_seed(0)
     logits = torch.zeros(bits, 2, requires_grad=True)
     optimizer = torch.optim.Adam([logits], rate, fused=True)
     for _ in range(steps):
         optimizer.zero_grad()
-        batch = logits.expand(64, -1, -1)
+        batch = logits.expand(batch_size, -1, -1)
         rlgumbel.expectation(
             lambda y: ((y[..., 1] - TARGET).abs() ** power).mean(-1), batch, estimator
         ).mean().backward()
@@ -31,5 +31,5 @@ torch.set_num_threads(1)
 print(f"{'':18} toy     P = 1.5 P = 2   P = 3")
 print(f"{'optimum':18}", *(f"{TARGET**power:.5f}" for power in (2, 1.5, 2, 3)))
 for name in parser.parse_args().estimators:
-    values = [minimise(name, 1, 2, 1e-2, 5000), *(minimise(name, 128, power, 1e-3, 8000) for power in (1.5, 2, 3))]
+    values = [minimise(name, 1, 2, 1e-2, 4096, 3000), *(minimise(name, 128, power, 1e-3, 64, 8000) for power in (1.5, 2, 3))]
     print(f"{name:18}", *(f"{value:.5f}" for value in values), flush=True)

@@ -28,7 +28,7 @@ def frequencies(probs: Tensor, icdf: Callable[[Tensor], Tensor]) -> Tensor:
 
 def noise_figure() -> None:
     figure, panels = plt.subplots(1, 2, figsize=(9, 3), width_ratios=[5, 2], sharey=True, layout="constrained")
-    for panel, probs in zip(panels, map(torch.tensor, ([0.6, 0.25, 0.1, 0.04, 0.01], [0.95, 0.05])), strict=True):
+    for panel, probs in zip(panels, map(torch.tensor, ([0.6, 0.25, 0.1, 0.04, 0.01], [0.99, 0.01])), strict=True):
         print("wanted  ", probs.numpy().round(4))
         for index, (name, icdf) in enumerate(NOISES.items()):
             drawn = frequencies(probs, icdf)
@@ -36,7 +36,7 @@ def noise_figure() -> None:
             panel.bar(torch.arange(len(probs)) + 0.2 * index - 0.3, drawn / probs - 1, 0.2, bottom=1, label=name)
         panel.axhline(1, color="black", linewidth=0.8)
         panel.set(xticks=range(len(probs)), xticklabels=[f"{p:.2f}" for p in probs], xlabel="wanted probability")
-    print("logistic on one of two", (math.log(0.05 / 0.95) + torch.rand(DRAWS).logit() > 0).float().mean().item())
+    print("logistic on one of two", (math.log(0.01 / 0.99) + torch.rand(DRAWS).logit() > 0).float().mean().item())
     panels[0].set(ylabel="drawn / wanted")
     panels[0].legend(frameon=False)
     figure.savefig("docs/images/noise.png", dpi=100)

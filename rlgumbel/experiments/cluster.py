@@ -58,7 +58,8 @@ def _remote_run(run: RunConfig, files: Files, sources: Files) -> Iterator[Files]
         _unpack(files, courier.folder, set())
         pool.submit(execute, run, courier.folder, courier).add_done_callback(lambda _: courier.outbox.put(None))
         try:
-            yield from iter(courier.outbox.get, None)
+            while (snapshot := courier.outbox.get()) is not None:
+                yield snapshot
         finally:
             courier.stop.set()
         yield _pack(courier.folder)

@@ -57,7 +57,8 @@ def write_dashboard(results: Results, out: Path) -> None:
     for arm, arm_events in events.items():
         replace_events(out / SUMMARY_FOLDER / slug(arm), arm_events)
 
-    categories = [layout_pb2.Category(title=env, chart=list(of_env.values())) for env, of_env in charts.items()]
+    # TensorBoard draws the charts of a category last first.
+    categories = [layout_pb2.Category(title=env, chart=list(of_env.values())[::-1]) for env, of_env in charts.items()]
     layout = Summary.Value(
         tag=layout_metadata.CONFIG_SUMMARY_TAG,
         metadata=layout_metadata.create_summary_metadata(),

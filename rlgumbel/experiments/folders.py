@@ -81,21 +81,22 @@ def lock(folder: Path) -> FileLock:
 
 
 def run_folders(out: Path) -> list[Path]:
-    """The runs under a grid's folder or any part of it, or the folder itself if it is one run."""
-    return sorted(path.parent for depth in range(4) for path in out.glob("*/" * depth + RECORD))
+    """The runs of a grid, or the folder itself if it is one run."""
+    return [out] if (out / RECORD).exists() else sorted(path.parent for path in out.glob(f"*/*/*/{RECORD}"))
 
 
 def require_runs(out: Path) -> list[Path]:
-    folders = run_folders(out)
+    """Only a folder of ours will do, since a report is written into it."""
+    folders = run_folders(out) if (out / RECORD).exists() or (out / GRID_MARKER).exists() else []
     if not folders:
-        raise ValueError(f"{out} holds no runs. Name the --out folder of rlgumbel compare or train.")
+        raise ValueError(f"{out} holds no runs of its own. Name the --out folder of rlgumbel compare or train.")
     return folders
 
 
 def claim_run(out: Path, record: RunRecord) -> None:
     """Make `out` the folder of this one run, unless it holds anything else."""
     with lock(out):
-        _check_is_free(out, RECORD)
+        check_is_free(out, RECORD)
         _check_is_same(out, record)
         if not (out / RECORD).exists():
             record.write(out / RECORD)
@@ -104,7 +105,7 @@ def claim_run(out: Path, record: RunRecord) -> None:
 def claim_grid(out: Path, records: list[RunRecord]) -> None:
     """Make `out` the folder of this grid. It may hold a smaller version of the grid, and nothing else."""
     with lock(out):
-        _check_is_free(out, GRID_MARKER)
+        check_is_free(out, GRID_MARKER)
         arms = {record.folder_in(out).parent: record for record in records}
         for folder in run_folders(out):
             held = RunRecord.read(folder / RECORD).config
@@ -120,8 +121,9 @@ def claim_grid(out: Path, records: list[RunRecord]) -> None:
                 record.write(record.folder_in(out) / RECORD)
 
 
-def _check_is_free(out: Path, marker: str) -> None:
-    others = sorted(path.name for path in out.iterdir() if not path.name.startswith("."))
+def check_is_free(out: Path, marker: str) -> None:
+    """Refuse a folder that is not empty, unless `marker` shows that this kind of command made it."""
+    others = sorted(path.name for path in out.glob("[!.]*"))
     if others and marker not in others:
         held = "another run" if RECORD in others else "a comparison" if GRID_MARKER in others else others[0]
         raise ValueError(f"{out} already holds {held}. Choose an empty or new folder for --out.")

@@ -7,7 +7,7 @@ import numpy as np
 import tomli_w
 
 from rlgumbel.experiments.config import GridConfig, Settings, merged
-from rlgumbel.experiments.folders import Progress, claim_grid
+from rlgumbel.experiments.folders import Progress, check_is_free, claim_grid
 from rlgumbel.experiments.grid import run_jobs
 from rlgumbel.experiments.plan import MAX_RUNS, arms_of, plan
 from rlgumbel.experiments.workers import Job
@@ -65,6 +65,7 @@ def tune(grid: GridConfig, out: Path, trials: int, seeds: int, workers: int | No
     check_range("trial seeds", seeds, 1, whole=True)
     search = grid.model_copy(update={"seed": FIRST_TUNING_SEED, "seeds": seeds, "diagnostics_every": 0})
     first = plan(search)
+    check_is_free(out, "trials")
     check_range("trials", trials, 1, MAX_RUNS // len(first), whole=True)
     spaces = {
         arm.label: {key: values for key, values in SEARCH_SPACES.get(arm.algo, {}).items() if key not in arm.settings}

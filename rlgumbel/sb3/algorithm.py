@@ -86,16 +86,13 @@ class GumbelAlgorithm(BaseAlgorithm):
         self._device_is_auto = device == "auto"
         self._last_masks: np.ndarray | None = None
         self._unlogged: Outcome | None = None
-        if isinstance(env, str):
-            check_range("n_envs", DEFAULT_N_ENVS if n_envs is None else n_envs, 1, whole=True)
-            env = make_vec_env(make_env, n_envs or DEFAULT_N_ENVS, env_kwargs={"text": env})
-        elif n_envs is not None:
+        if n_envs is not None and not isinstance(env, str):
             raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
         super().__init__(
             policy=self.policy_aliases[choose("policy", policy, self.policy_aliases)]
             if isinstance(policy, str)
             else policy,
-            env=env,  # type: ignore[arg-type]
+            env=_vectorised(env, n_envs),
             policy_kwargs=policy_kwargs,
             tensorboard_log=tensorboard_log,
             stats_window_size=stats_window_size,
@@ -344,9 +341,15 @@ class GumbelAlgorithm(BaseAlgorithm):
     def load(cls, path: saving.File, env: Any = None, *args: Any, **kwargs: Any) -> Self:
         """As in SB3, and like any pickle, only for files that you trust."""
         saving.check_archive(path, cls.name)
-        if isinstance(env, str):
-            env = make_vec_env(make_env, DEFAULT_N_ENVS, env_kwargs={"text": env})
-        return super().load(path, env, *args, **kwargs)
+        return super().load(path, _vectorised(env, None), *args, **kwargs)
+
+
+def _vectorised(env: Any, n_envs: int | None) -> Any:
+    if not isinstance(env, str):
+        return env
+    count = DEFAULT_N_ENVS if n_envs is None else n_envs
+    check_range("n_envs", count, 1, whole=True)
+    return make_vec_env(make_env, count, env_kwargs={"text": env})
 
 
 def _transposed_images(env: VecEnv) -> list[str]:

@@ -145,7 +145,7 @@ def test_a_two_node_ray_cluster_gives_the_same_returns_though_a_worker_is_killed
         f"    pathlib.Path({str(Path.cwd())!r}, f'pid_{{os.getpid()}}').touch()\n"
         "    return gymnasium.make('CartPole-v1')\n"
     )
-    line = "compare --env local:make --seeds 4 --steps 2e4 --eval-every 5e3 --eval-episodes 2 --checkpoint-seconds 0.05"
+    line = "compare --env local:make --seeds 3 --steps 1e4 --eval-every 5e3 --eval-episodes 2 --checkpoint-seconds 0.05"
     assert run(f"{line} --out here") == 0
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
     with contextlib.chdir(Path.home()):

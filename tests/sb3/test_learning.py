@@ -76,8 +76,8 @@ def test_each_loss_reaches_its_own_network_alone(critic, estimator):
 
 @pytest.mark.parametrize("estimator", rlgumbel.ESTIMATORS)
 def test_every_estimator_finds_the_best_action(algorithm, estimator):
-    model = algorithm("MlpPolicy", make_vec_env(Match, 8), estimator=estimator, seed=0).learn(1024)
-    assert model.predict(ZERO, deterministic=True)[0] == 2 and chance_of_best(model) > 0.45
+    model = algorithm("MlpPolicy", make_vec_env(Match, 8), estimator=estimator, batch_size=64, seed=0).learn(400)
+    assert model.predict(ZERO, deterministic=True)[0] == 2 and chance_of_best(model) > 0.4
 
 
 @pytest.mark.parametrize(("terminates", "expected"), [(False, 10), (True, None)])

@@ -32,7 +32,8 @@ def test_every_action_space_is_respected_and_its_best_action_learned(algorithm, 
 def test_every_observation_space_trains_unwrapped(algorithm, name):
     policy, space, first, second = OBSERVATIONS[name]
     env = make_vec_env(lambda: Read(space, first, second), 8)
-    model = algorithm(policy, env, batch_size=32, seed=0).learn(1000 if algorithm is GumbelAC else 600)
+    short = {"n_steps": 8, "n_epochs": 2} if algorithm is GumbelAC else {"learning_starts": 64, "buffer_size": 400}
+    model = algorithm(policy, env, batch_size=16, seed=0, **short).learn(384)
     assert [model.predict(each, deterministic=True)[0] for each in (first, second)] == [0, 1]
 
 
