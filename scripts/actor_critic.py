@@ -6,16 +6,17 @@ from torch import nn
 
 import rlgumbel
 
-ENVS, STEPS, GAMMA = 32, 16, 0.98
+ENVS, STEPS, ITERATIONS, GAMMA = 32, 16, 100, 0.98
 
 torch.manual_seed(0)
 envs = gym.make_vec("CartPole-v1", ENVS, vectorization_mode="sync", vector_kwargs={"autoreset_mode": "Disabled"})
 body, head = nn.Sequential(nn.Linear(4, 64), nn.Tanh()), rlgumbel.GumbelHead(64, [2])
 critic = rlgumbel.AdditiveCritic(4, [2])
 optimizer = torch.optim.Adam([*body.parameters(), *head.parameters(), *critic.parameters()], 3e-3)
+schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, ITERATIONS)
 
 state = torch.as_tensor(envs.reset(seed=0)[0])
-for iteration in range(1, 121):
+for iteration in range(1, ITERATIONS + 1):
     rollout = []
     with torch.no_grad():
         for _ in range(STEPS):
@@ -35,5 +36,6 @@ for iteration in range(1, 121):
         optimizer.zero_grad()
         (critic_loss + actor_loss).backward()
         optimizer.step()
+    schedule.step()
     if iteration % 20 == 0:
         print(f"{iteration * ENVS * STEPS} steps: {int(ended.sum())} episodes ended in the last {len(ended)} steps")

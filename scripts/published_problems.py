@@ -31,5 +31,8 @@ torch.set_num_threads(1)
 print(f"{'':18} toy     P = 1.5 P = 2   P = 3")
 print(f"{'optimum':18}", *(f"{TARGET**power:.5f}" for power in (2, 1.5, 2, 3)))
 for name in parser.parse_args().estimators:
-    values = [minimise(name, 1, 2, 1e-2, 4096, 3000), *(minimise(name, 128, power, 1e-3, 64, 8000) for power in (1.5, 2, 3))]
+    values = [
+        minimise(name, 1, 2, 1e-2, 4096, 3000),
+        *(minimise(name, 128, power, 1e-3, 64, 8000) for power in (1.5, 2, 3)),
+    ]
     print(f"{name:18}", *(f"{value:.5f}" for value in values), flush=True)

@@ -69,7 +69,7 @@ def temperature_figure() -> None:
     right.loglog(temperatures, variance, label="variance")
     for panel in (left, right):
         panel.set(xlabel="temperature")
-        panel.legend(frameon=False)
+        panel.legend(frameon=False, loc="lower left")
     figure.savefig("docs/images/temperature.png", dpi=100)
 
 

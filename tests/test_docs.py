@@ -44,7 +44,10 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("command", "printed"),
-    [("train_agent.py", r"Mean return: [3-5]\d\d"), ("categorical_vae.py gumbel_st --steps 50", r"gumbel_st +[23]\d\.")],
+    [
+        ("train_agent.py", r"Mean return: [3-5]\d\d"),
+        ("categorical_vae.py gumbel_st --steps 50", r"gumbel_st +[23]\d\."),
+    ],
 )
 def test_examples_run(command, printed, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -111,11 +111,6 @@ class JointCritic(_NetworkCritic):
 CRITICS: dict[str, type[Critic]] = {"additive": AdditiveCritic, "joint": JointCritic}
 
 
-def default_critic(sizes: Sequence[int]) -> str:
-    """The critic that measured best for an action with these factors."""
-    return "joint" if 1 < len(sizes) <= 16 else "additive"
-
-
 def make_critic(
     critic: str | type[Critic],
     in_features: int,
@@ -123,10 +118,9 @@ def make_critic(
     net_arch: Sequence[int],
     activation_fn: type[nn.Module],
 ) -> Critic:
-    """Accept `auto`, a built-in name, a `Critic` subclass, or `my_module:MyCritic`."""
+    """Accept a built-in name, a `Critic` subclass, or `my_module:MyCritic`."""
     if isinstance(critic, str) and ":" not in critic:
-        name = choose("critic", critic, ["auto", *CRITICS])
-        critic = CRITICS[default_critic(sizes) if name == "auto" else name]
+        critic = CRITICS[choose("critic", critic, CRITICS)]
     cls = import_object(critic) if isinstance(critic, str) else critic
     if not (isinstance(cls, type) and issubclass(cls, Critic)):
         raise ValueError(f"critic must be a name or a subclass of rlgumbel.Critic, got {critic!r}.")

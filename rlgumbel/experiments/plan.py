@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlgumbel.core.critics import CRITICS, default_critic
+from rlgumbel.core.critics import CRITICS
 from rlgumbel.core.estimators import ESTIMATORS
 from rlgumbel.experiments.algorithms import (
     ALGORITHMS,
@@ -57,14 +57,8 @@ def plan(grid: GridConfig) -> list[RunRecord]:
     for env, bins in itertools.product(dict.fromkeys(map(resolve_env, grid.env)), dict.fromkeys(grid.bins)):
         task = inspect_task(env, grid.wrappers, bins)
         for arm in arms:
-            resolved: Settings = {
-                "env": env,
-                "bins": bins,
-                "arm": arm.label,
-                "diagnose": estimators if arm.estimator else [],
-            }
-            resolved |= {"algo": arm.algo, "estimator": arm.estimator, "temperature": arm.temperature}
-            resolved["critic"] = default_critic(task.sizes) if arm.critic == "auto" else arm.critic
+            resolved = arm._asdict() | {"env": env, "bins": bins, "diagnose": estimators if arm.estimator else []}
+            resolved["arm"] = resolved.pop("label")
             resolved["settings"] = resolve_settings(arm.algo, env, task, arm.settings)
             records.append(record_of(RunConfig.model_validate(shared | resolved), task))
     return [record.with_seed(seed) for seed in seeds for record in records]
@@ -135,7 +129,7 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
         for key in grid.model_fields_set & {"estimators", "temperature", "critic"}:
             raise ValueError(f"{key} is for gumbel_ac and gumbel_sac, and neither is in this run. Leave it out.")
     estimators = [_named("estimator", text, list(ESTIMATORS)) for text in grid.estimators]
-    critics = [_named("critic", text, ["auto", *CRITICS]) for text in grid.critic]
+    critics = [_named("critic", text, list(CRITICS)) for text in grid.critic]
 
     def for_algo(table: Settings, algo: str) -> Settings:
         plain = {key: value for key, value in table.items() if not isinstance(value, dict) or key.endswith("_kwargs")}
@@ -166,6 +160,6 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
 def _label(algo: str, estimator: str | None, temperature: Any, critic: str | None, swept: Settings) -> str:
     """Names whatever is not a default, so that an arm keeps its label when the grid around it grows."""
     shown = {} if temperature in (None, 1.0) else {"temperature": temperature}
-    shown |= {} if critic in (None, "auto") else {"critic": critic}
+    shown |= {} if critic in (None, "additive") else {"critic": critic}
     words = [None if algo == "gumbel_ac" else algo, estimator, *(f"{k}={v}" for k, v in (shown | swept).items())]
     return " ".join(filter(None, words))

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from rlgumbel.core.actor_critic import Observations, map_leaves
 from rlgumbel.core.compilation import CompiledStep
-from rlgumbel.core.critics import Critic, default_critic
+from rlgumbel.core.critics import Critic
 from rlgumbel.core.estimators import Estimator
 from rlgumbel.core.learner import Batch, Learner, Outcome
 from rlgumbel.core.temperature import Temperature
@@ -29,7 +29,6 @@ from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from rlgumbel.sb3.runtime import UPDATES_THAT_REPAY_COMPILING, is_small, threads_for
 from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
-from rlgumbel.spaces.actions import ActionCodec
 from rlgumbel.spaces.lookup import make_env
 from rlgumbel.spaces.observations import keyed
 from rlgumbel.support.names import check_range, choose
@@ -66,7 +65,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         *,
         estimator: str | Estimator = "gumbel_st",
         temperature: float | str | Temperature = 1.0,
-        critic: str | type[Critic] = "auto",
+        critic: str | type[Critic] = "additive",
         n_envs: int | None = None,
         compile: bool | None = None,
         bfloat16: bool = False,
@@ -81,7 +80,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.estimator, self.temperature, self.critic = estimator, temperature, critic
         self.compile, self.bfloat16 = compile, bfloat16
         self.rlgumbel_format, self.algorithm = saving.FORMAT, self.name
-        self.fallback_net_arch = self.default_net_arch
+        self.fallback_net_arch = self.default_net_arch  # Saved, so that a model outlives a change of default.
         self.transposed_images: list[str] = []
         self._device_is_auto = device == "auto"
         self._last_masks: np.ndarray | None = None
@@ -122,9 +121,6 @@ class GumbelAlgorithm(BaseAlgorithm):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
 
-        # Defaults are resolved into saved attributes, so that a saved model never depends on a later release's.
-        if self.critic == "auto":
-            self.critic = default_critic(ActionCodec(self.action_space).sizes)
         head = {"estimator": self.estimator, "temperature": self.temperature, "critic": self.critic}
         for key in head.keys() & self.policy_kwargs.keys():
             raise ValueError(f"Give {key} to {self.name} itself, not in policy_kwargs.")

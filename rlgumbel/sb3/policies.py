@@ -54,7 +54,7 @@ class MlpPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         estimator: str | Estimator = "gumbel_st",
         temperature: float | str | Temperature = 1.0,
-        critic: str | type[Critic] = "auto",
+        critic: str | type[Critic] = "additive",
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         inputs = keyed_space(observation_space)

@@ -28,8 +28,5 @@ def test_training_goes_on_without_a_compiler(monkeypatch, tmp_path):
     with no_compiler, pytest.warns(UserWarning, match="uncompiled"):
         model = trained(True)
     assert torch.equal(
-        *(
-            torch.nn.utils.parameters_to_vector(each.policy.parameters())
-            for each in (model, trained(False))
-        )
+        *(torch.nn.utils.parameters_to_vector(each.policy.parameters()) for each in (model, trained(False)))
     )

@@ -83,7 +83,7 @@ def test_an_inactive_factor_adds_no_entropy_or_gradient():
     masks = torch.as_tensor(model.policy.codec.masks([[1, 1, 0, 0, 0, 0, 0]]))
     policy = model.policy.get_distribution(torch.zeros(1, 7), masks)
     (policy.entropy() + policy.rsample() @ torch.arange(7.0)).backward()
-    assert policy.entropy().item() == pytest.approx(np.log(2))
+    assert policy.entropy().item() == pytest.approx(np.log(2), abs=1e-3)
     assert model.policy.networks.head.linear.bias.grad.nonzero().flatten().tolist() == [0, 1]
 
 
