@@ -35,6 +35,7 @@ def learning_curves(results: Results, x: str) -> Figure:
             panel.set(xlabel="steps" if x == "step" else "seconds of training", ylabel="evaluation return")
             panel.set_title(textwrap.fill(env, 60), y=1)
             panel.xaxis.set_major_formatter(EngFormatter(sep="") if x == "step" else "{x:g}")
+            panel.locator_params(nbins=5)  # Ticks are most of the time that a figure takes.
             panel.grid(alpha=0.25)
         lines = {}
         for curve in results.curves("return", x):
