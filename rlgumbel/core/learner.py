@@ -79,6 +79,7 @@ class Learner(nn.Module):
         self.register_buffer("entropy_weight", torch.tensor(float(entropy_weight)))
         self.compiled: CompiledStep | None = None
         self.last_batch: Batch | None = None
+        self.last_outcome: Outcome | None = None
 
     @property
     def weights(self) -> Weights:
@@ -122,6 +123,7 @@ class Learner(nn.Module):
             for group in self.optimizer.param_groups:
                 nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
         self.optimizer.step()
+        self.last_batch, self.last_outcome = batch, outcome
         return outcome
 
     @torch.no_grad()

@@ -21,12 +21,13 @@ from rlgumbel.core.actor_critic import Observations, map_leaves
 from rlgumbel.core.compilation import CompiledStep
 from rlgumbel.core.critics import Critic
 from rlgumbel.core.estimators import Estimator
-from rlgumbel.core.learner import Batch, Learner, Outcome
+from rlgumbel.core.learner import Batch, Learner
 from rlgumbel.core.temperature import Temperature
+from rlgumbel.core.training_figures import training_figures
 from rlgumbel.sb3 import saving
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from rlgumbel.sb3.runtime import UPDATES_THAT_REPAY_COMPILING, is_small, threads_for
+from rlgumbel.sb3.runtime import is_small, repays_compiling, threads_for
 from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
 from rlgumbel.spaces.lookup import make_env
@@ -84,7 +85,6 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.transposed_images: list[str] = []
         self._device_is_auto = device == "auto"
         self._last_masks: np.ndarray | None = None
-        self._unlogged: Outcome | None = None
         if n_envs is not None and not isinstance(env, str):
             raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
         super().__init__(
@@ -160,8 +160,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             raise ValueError("This model has no environment. Pass one to load, or call set_env.")
         if reset_num_timesteps or self._last_obs is None:
             self._on_reset()
-        # Tracing would freeze whatever a user's own modules decide in Python, so those are compiled only on request.
-        repays = self.policy.is_plain and total_timesteps * self.updates_per_step >= UPDATES_THAT_REPAY_COMPILING
+        repays = repays_compiling(self.policy, total_timesteps * self.updates_per_step)
         wanted = repays if self.compile is None else self.compile
         self.learner.compiled = (self.learner.compiled or CompiledStep(self.learner.differentiate)) if wanted else None
         interval: Any = self.default_log_interval if log_interval == -1 else log_interval
@@ -259,50 +258,22 @@ class GumbelAlgorithm(BaseAlgorithm):
         weights, size = self.learner.weights, len(batch.targets) // n_batches
         self.policy.set_training_mode(True)
         for index in range(n_batches):
-            part = batch.rows(slice(index * size, (index + 1) * size))
-            outcome = self.learner.update(part, weights)
+            outcome = self.learner.update(batch.rows(slice(index * size, (index + 1) * size)), weights)
         self.policy.set_training_mode(False)
         if not math.isfinite(outcome.critic_loss + outcome.actor_loss):
             raise ValueError(f"The losses are NaN or infinite at step {self.num_timesteps}. Lower the learning_rate.")
         self._n_updates += n_batches
-        self.learner.last_batch, self._unlogged = part, outcome
 
     @property
     def current_temperature(self) -> float:
         with torch.no_grad():
             return float(self.policy.networks.head.temperature())
 
-    @torch.no_grad()
-    def _record_training(self) -> None:
-        """Log the latest update. KL is from the policy that collected the batch, or, off-policy, that update's own."""
-        outcome, batch, self._unlogged = self._unlogged, self.learner.last_batch, None
-        if outcome is None or batch is None:
-            return
-        critic_group = self.policy.optimizer.param_groups[0]
-        squares = torch.stack(torch._foreach_norm(outcome.gradients)).square()
-        policy = self.policy.networks.policy(batch.observations, batch.masks, self.learner.noise)
-        old = outcome.probs if batch.old_probs is None else batch.old_probs
-        entropy = float(policy.entropy().mean())
-        figures = {
-            "learning_rate": critic_group["lr"],
-            "n_updates": self._n_updates,
-            "temperature": self.current_temperature,
-            "entropy": entropy,
-            "entropy_loss": -entropy,
-            "ent_coef": self.learner.entropy_weight,
-            "approx_kl": (torch.xlogy(old, old) - old * policy.finite_log_probs).sum(-1).mean(),
-            "critic_loss": outcome.critic_loss,
-            "actor_loss": outcome.actor_loss,
-            "explained_variance": 1 - outcome.critic_loss / batch.targets.var(correction=0),
-            "critic_grad_norm": squares[: len(critic_group["params"])].sum().sqrt(),
-            "actor_grad_norm": squares[len(critic_group["params"]) :].sum().sqrt(),
-        }
-        for name, value in figures.items():
-            self.logger.record(f"train/{name}", float(value))
-
     def dump_logs(self, *args: Any) -> None:
         if self.logger.output_formats:
-            self._record_training()
+            self.logger.record("train/n_updates", self._n_updates)
+            for name, value in training_figures(self.learner).items():
+                self.logger.record(f"train/{name}", value)
         super().dump_logs(*args)
 
     def predict(
@@ -322,7 +293,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_unlogged", "_device_is_auto"]
+        return [*super()._excluded_save_params(), "_rng", "_device_is_auto"]
 
     def save(
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None

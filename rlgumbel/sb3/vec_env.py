@@ -60,6 +60,8 @@ class FactoredVecEnv(VecEnvWrapper):
             return reached, masks
         reached, masks = map_leaves(np.copy, reached), map_leaves(np.copy, masks)
         for index in ended:
+            if "terminal_observation" not in infos[index]:  # Optional in SB3, for a task with no time limit.
+                continue
             final: Any = keyed(infos[index]["terminal_observation"], self.observation_space)
             if isinstance(reached, dict):
                 for key, array in reached.items():

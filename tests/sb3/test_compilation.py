@@ -30,3 +30,15 @@ def test_training_goes_on_without_a_compiler(monkeypatch, tmp_path):
     assert torch.equal(
         *(torch.nn.utils.parameters_to_vector(each.policy.parameters()) for each in (model, trained(False)))
     )
+
+
+@pytest.mark.parametrize("estimator", [name for name, cls in rlgumbel.ESTIMATORS.items() if cls.compiles_quickly])
+def test_tracing_freezes_nothing_that_changes(estimator, monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda graph, **_: graph)
+    settings = {"estimator": estimator, "temperature": "learned(2, 1)", "critic": "joint", "seed": 0}
+    settings |= {"batch_size": 16, "learning_starts": 0, "policy_kwargs": {"net_arch": [8]}}
+    eager, traced = (
+        rlgumbel.GumbelSAC("MlpPolicy", Masked("observation"), compile=compile, **settings).learn(64)
+        for compile in (False, True)
+    )
+    torch.testing.assert_close(traced.policy.state_dict(), eager.policy.state_dict())

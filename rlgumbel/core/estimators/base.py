@@ -14,6 +14,9 @@ class Estimator(nn.Module):
     Override `rsample` if the gradient travels in the action, or `forward` if the estimator calls `f` itself.
     """
 
+    compiles_quickly = True
+    """False for one that calls `f` so often that the unrolled graph would take too long to compile."""
+
     def __init__(self) -> None:
         super().__init__()
 

@@ -46,6 +46,8 @@ class LeaveOneOut(Estimator):
 class Enumeration(Estimator):
     """Sums over each factor's choices, with the others as sampled (De Smet et al. 2023). Exact for one factor."""
 
+    compiles_quickly = False
+
     def forward(self, f: Objective, policy: FactoredCategorical) -> Tensor:
         action, factors = policy.hard(), policy.factors
         with torch.no_grad():
