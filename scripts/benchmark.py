@@ -6,6 +6,7 @@ time_to_solve.py. SBX is timed if it is installed.
 """
 
 import argparse
+import copy
 import importlib.util
 import io
 import itertools
@@ -28,6 +29,7 @@ from torch.nn import functional as F
 import rlgumbel
 import rlgumbel.envs
 from rlgumbel.core.learner import Batch
+from rlgumbel.sb3.callbacks import diagnose_model
 
 Job = Callable[[], Any]
 Row = tuple[str, Job, str, Job | None]
@@ -93,7 +95,9 @@ def update() -> Iterator[Row]:
         peers = {"SB3 SAC": SAC}
         if importlib.util.find_spec("sbx"):
             peers["SBX SAC"] = importlib.import_module("sbx").SAC
-        models = {name: warmed(cls("MlpPolicy", "Pendulum-v1", **shared), 300) for name, cls in peers.items()}
+        models = {
+            name: warmed(cls("MlpPolicy", "Pendulum-v1", **copy.deepcopy(shared)), 300) for name, cls in peers.items()
+        }
         for compiled in (False, True):
             env = rlgumbel.envs.BinActions(gym.make("Pendulum-v1"))
             ours = warmed(rlgumbel.GumbelSAC("MlpPolicy", env, compile=compiled, **shared), 320)
@@ -115,8 +119,17 @@ def throughput() -> Iterator[Row]:
         "MlpPolicy",
         learning(PPO, **same),
     )
+    agent = warmed(rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1"), 512)
+    diagnosing = partial(diagnose_model, agent, list(rlgumbel.ESTIMATORS))
+    yield "diagnosing all 11 estimators", diagnosing, "the 10,000 steps between", partial(agent.learn, 10_000)
+    greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0}  # Random actions would skip the network.
     collecting = learning(rlgumbel.GumbelSAC, learning_starts=10**9)
-    yield "2,048 steps of collection", collecting, "SB3 DQN", learning(DQN, learning_starts=0, gradient_steps=0)
+    yield (
+        "2,048 steps of collection",
+        collecting,
+        "SB3 DQN",
+        learning(DQN, learning_starts=0, gradient_steps=0, **greedy),
+    )
 
 
 def model() -> Iterator[Row]:
@@ -142,7 +155,7 @@ def startup() -> Iterator[Row]:
 def seconds(jobs: list[Job]) -> list[float]:
     once = [min(timeit.repeat(job, number=1, repeat=2)) for job in jobs]
     calls = max(1, int(0.01 / max(once)))
-    turns = [[timeit.timeit(job, number=calls) / calls for job in jobs] for _ in range(7 if max(once) < 1 else 1)]
+    turns = [[timeit.timeit(job, number=calls) / calls for job in jobs] for _ in range(7 if max(once) < 2 else 1)]
     return np.min([once, *turns], 0).tolist()
 
 

@@ -44,8 +44,8 @@ def snapshot(folder):
 def logged_steps(folder):
     """Every scalar's steps, as they lie in the files, with none of TensorBoard's own repairs."""
     steps = {}
-    for path in sorted(Path(folder).glob("events.*")):
-        for event in LegacyEventFileLoader(str(path)).Load():
-            for value in event.summary.value:
-                steps.setdefault(value.tag, []).append(event.step)
+    events = [event for path in Path(folder).glob("events.*") for event in LegacyEventFileLoader(str(path)).Load()]
+    for event in sorted(events, key=lambda event: event.wall_time):
+        for value in event.summary.value:
+            steps.setdefault(value.tag, []).append(event.step)
     return steps

@@ -82,7 +82,7 @@ def test_two_commands_on_one_folder_train_each_run_once():
 )
 def test_when_the_command_is_stopped_its_workers_save_and_leave(number, whole_group):
     command = start(
-        "compare --env CartPole-v1 --seeds 3 --workers 2 --steps 1e7 --eval-every 1e3 --eval-episodes 1 --out grid"
+        "compare --env CartPole-v1 --seeds 3 --workers 2 --steps 1e6 --eval-every 1e3 --eval-episodes 1 --out grid"
     )
     wait_until(lambda: len(list(Path().glob("grid/*/*/*/progress.json"))) == 2)
     children = psutil.Process(command.pid).children(recursive=True)

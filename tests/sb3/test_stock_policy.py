@@ -40,7 +40,7 @@ def test_the_image_and_dict_forms_give_a_differentiable_action(policy, name, tmp
     model = PPO(getattr(rlgumbel, policy), Read(space, first, second), n_steps=64, n_epochs=1).learn(64)
     model.policy.save(tmp_path / "policy")
     loaded = type(model.policy).load(tmp_path / "policy")
-    action = loaded.get_distribution(loaded.obs_to_tensor(second)[0]).rsample()
+    action = loaded.get_distribution(loaded.obs_to_tensor(space.sample())[0]).rsample()
     action[0, 0].backward()
     assert sorted(action[0].tolist()) == [0, 1]
     assert any(parameter.grad.any() for parameter in loaded.features_extractor.parameters())
