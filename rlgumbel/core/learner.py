@@ -1,6 +1,5 @@
 """The update that both algorithms share."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -12,7 +11,7 @@ from rlgumbel.core.compilation import CompiledStep
 from rlgumbel.core.noise import Noise, noise_from
 from rlgumbel.core.normalization import ReturnScale
 
-UNIFORM_SHARE = 0.3
+_UNIFORM_SHARE = 0.3
 _SMALLEST_ADVANTAGE = 1e-2
 """In units of the return's size. Differences below it are the critic's own noise."""
 
@@ -65,14 +64,12 @@ class Learner(nn.Module):
         generator: torch.Generator,
         *,
         entropy_weight: float,
-        kl_weight: float = 0.0,
         max_grad_norm: float | None = None,
-        bfloat16: bool = False,
     ) -> None:
         super().__init__()
         vars(self)["networks"] = networks  # Not a child: the policy saves them.
         self.optimizer, self.noise = optimizer, noise_from(generator)
-        self.kl_weight, self.max_grad_norm, self.in_bfloat16 = kl_weight, max_grad_norm, bfloat16
+        self.kl_weight, self.max_grad_norm = 0.0, max_grad_norm
         self.trained = networks.critic_parameters() + networks.actor_parameters()
         self.return_scale = ReturnScale()
         self.register_buffer("advantage_size", torch.zeros(()))
@@ -95,20 +92,19 @@ class Learner(nn.Module):
         probs, log_probs = policy.probs, policy.log_probs if batch.masks is None else policy.finite_log_probs
 
         values, frozen_critic = self.networks.critic.forward_and_freeze(features, batch.actions, batch.old_probs)
-        critic_loss = F.mse_loss(values.float(), batch.targets)
+        critic_loss = F.mse_loss(values, batch.targets)
 
         # Against the log-probabilities, the policy's own give its entropy and the old ones give KL(old ‖ new).
         # A little of the uniform distribution revives a choice whose probability is too small for entropy to lift.
         uniform = policy.factors.uniform if batch.masks is None else policy.factors.uniform * batch.masks
-        penalty = weights.entropy * (probs - UNIFORM_SHARE * uniform)
+        penalty = weights.entropy * (probs - _UNIFORM_SHARE * uniform)
         if batch.old_probs is not None:
             penalty = penalty - weights.kl * batch.old_probs
         actor_loss = (penalty * log_probs).sum() - weights.value * policy.expectation(frozen_critic).sum()
         return critic_loss, actor_loss / len(batch.targets), probs.detach()
 
     def differentiate(self, batch: Batch, weights: Weights, noise: Noise) -> Outcome:
-        with self._precision():
-            critic_loss, actor_loss, probs = self.losses(batch, weights, noise)
+        critic_loss, actor_loss, probs = self.losses(batch, weights, noise)
         # Each loss reaches its own network alone, so one backward pass serves both.
         gradients = torch.autograd.grad(critic_loss + actor_loss, self.trained, materialize_grads=True)
         return Outcome(critic_loss.detach(), actor_loss.detach(), probs, list(gradients))
@@ -130,10 +126,9 @@ class Learner(nn.Module):
     def values(self, observations: Observations, masks: Tensor | None, target: nn.Module | None = None) -> Tensor:
         """The policy's expected value, by the critic or by a `target` copy of it and its extractor."""
         judge: ActorCritic = self.networks if target is None else target  # type: ignore[assignment]
-        with self._precision():
-            features = judge.extractor(observations)
-            policy = self.networks.policy(observations, masks, self.noise, features if target is None else None)
-            return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard()).float()
+        features = judge.extractor(observations)
+        policy = self.networks.policy(observations, masks, self.noise, features if target is None else None)
+        return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard())
 
     @torch.no_grad()
     def measure_advantages(self, batch: Batch, rate: float) -> Tensor:
@@ -143,6 +138,3 @@ class Learner(nn.Module):
         size = (batch.targets - self.networks.critic(features, probs)).std(correction=0)
         self.advantage_size.lerp_(size, rate if self.advantage_size > 0 else 1.0)
         return probs
-
-    def _precision(self) -> AbstractContextManager:
-        return torch.autocast(self.advantage_size.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext()

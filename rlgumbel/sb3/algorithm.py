@@ -57,6 +57,7 @@ class GumbelAlgorithm(BaseAlgorithm):
     max_grad_norm: Any
     ent_coef: float
     kl_coef: float = 0.0
+    target_entropy: float | None = None
     updates_per_step: Any
 
     def __init__(
@@ -69,7 +70,6 @@ class GumbelAlgorithm(BaseAlgorithm):
         critic: str | type[Critic] = "additive",
         n_envs: int | None = None,
         compile: bool | None = None,
-        bfloat16: bool = False,
         policy_kwargs: dict[str, Any] | None = None,
         tensorboard_log: str | None = None,
         stats_window_size: int = 100,
@@ -79,7 +79,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         **of_the_base: Any,
     ) -> None:
         self.estimator, self.temperature, self.critic = estimator, temperature, critic
-        self.compile, self.bfloat16 = compile, bfloat16
+        self.compile = compile
         self.rlgumbel_format, self.algorithm = saving.FORMAT, self.name
         self.fallback_net_arch = self.default_net_arch  # Saved, so that a model outlives a change of default.
         self.transposed_images: list[str] = []
@@ -139,9 +139,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             policy.optimizer,
             torch.Generator(self.device).manual_seed(int(self._rng.integers(2**63))),
             entropy_weight=self.ent_coef,
-            kl_weight=self.kl_coef,
             max_grad_norm=self.max_grad_norm,
-            bfloat16=self.bfloat16,
         ).to(self.device)
 
     # Learning
@@ -248,6 +246,10 @@ class GumbelAlgorithm(BaseAlgorithm):
         return self.learner.values(reached, rows.get("next_masks"), target)
 
     def _update_schedules(self) -> None:
+        """Settings are read afresh, since a callback or an argument of `load` may have changed them."""
+        self.learner.kl_weight = self.kl_coef
+        if self.target_entropy is None:
+            self.learner.entropy_weight.fill_(self.ent_coef)
         rate = self.lr_schedule(max(self._current_progress_remaining, 0.0))
         critic_group, actor_group = self.policy.optimizer.param_groups
         critic_group["lr"], actor_group["lr"] = rate, rate * self.actor_lr_ratio

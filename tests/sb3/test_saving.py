@@ -152,3 +152,9 @@ def test_models_of_format_1_open_whole_and_train_on(algorithm):
     assert "".join(map(str, model.predict(OBSERVATIONS, deterministic=True)[0])) == expected
     assert model.num_timesteps == 2048 and model.current_temperature == 0.75 and model.policy.optimizer.state
     assert model.learn(2048, reset_num_timesteps=False).current_temperature == 0.5
+
+
+def test_settings_given_to_load_take_effect(tmp_path):
+    GumbelAC("MlpPolicy", "CartPole-v1").save(tmp_path / "model")
+    weights = GumbelAC.load(tmp_path / "model", "CartPole-v1", ent_coef=0.5, kl_coef=2).learn(1).learner.weights
+    assert (weights.entropy, weights.kl) == (0.5, 2)
