@@ -88,7 +88,7 @@ def test_callbacks_see_sb3s_locals_and_can_stop_training(algorithm):
 
     counter = Counter()
     model = algorithm("MlpPolicy", "CartPole-v1", seed=0).learn(
-        10**5, [counter, StopTrainingOnMaxEpisodes(1)], progress_bar=True
+        10**5, [counter, StopTrainingOnMaxEpisodes(2)], progress_bar=True
     )
     assert counter.rollouts and model.num_timesteps == 16 * counter.n_calls < 10_000
 
