@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
 from rlgumbel.core.compilation import CompiledStep
+from rlgumbel.core.descent import descend
 from rlgumbel.core.noise import Noise, noise_from
 from rlgumbel.core.normalization import ReturnScale
 
@@ -111,23 +112,16 @@ class Learner(nn.Module):
 
     def update(self, batch: Batch, weights: Weights) -> Outcome:
         outcome = (self.compiled or self.differentiate)(batch, weights, self.noise)
-        for parameter, gradient in zip(self.trained, outcome.gradients, strict=True):
-            # A fused optimiser reads a gradient in its parameter's memory order.
-            same_order = gradient.stride() == parameter.stride()
-            parameter.grad = gradient if same_order else torch.empty_like(parameter).copy_(gradient)
-        if self.max_grad_norm is not None:
-            for group in self.optimizer.param_groups:
-                nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
-        self.optimizer.step()
-        self.last_batch, self.last_outcome = batch, outcome
+        descend(self.optimizer, outcome.gradients, self.max_grad_norm)
+        vars(self).update(last_batch=batch, last_outcome=outcome)  # Past a module's slow __setattr__.
         return outcome
 
     @torch.no_grad()
-    def values(self, observations: Observations, masks: Tensor | None, target: nn.Module | None = None) -> Tensor:
+    def values(self, observations: Observations, masks: Tensor | None, noise: Noise, target: nn.Module | None = None) -> Tensor:
         """The policy's expected value, by the critic or by a `target` copy of it and its extractor."""
         judge: ActorCritic = self.networks if target is None else target  # type: ignore[assignment]
         features = judge.extractor(observations)
-        policy = self.networks.policy(observations, masks, self.noise, features if target is None else None)
+        policy = self.networks.policy(observations, masks, noise, features if target is None else None)
         return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard())
 
     @torch.no_grad()

@@ -22,6 +22,7 @@ from rlgumbel.core.compilation import CompiledStep
 from rlgumbel.core.critics import Critic
 from rlgumbel.core.estimators import Estimator
 from rlgumbel.core.learner import Batch, Learner
+from rlgumbel.core.noise import Noise
 from rlgumbel.core.temperature import Temperature
 from rlgumbel.core.training_figures import training_figures
 from rlgumbel.sb3 import saving
@@ -84,6 +85,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.fallback_net_arch = self.default_net_arch  # Saved, so that a model outlives a change of default.
         self.transposed_images: list[str] = []
         self._device_is_auto = device == "auto"
+        self._compiled_values: CompiledStep | None = None
         self._last_masks: np.ndarray | None = None
         if n_envs is not None and not isinstance(env, str):
             raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
@@ -161,6 +163,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         repays = repays_compiling(self.policy, total_timesteps * self.updates_per_step)
         wanted = repays if self.compile is None else self.compile
         self.learner.compiled = (self.learner.compiled or CompiledStep(self.learner.differentiate)) if wanted else None
+        self._compiled_values = (self._compiled_values or CompiledStep(self._values)) if wanted else None
         interval: Any = self.default_log_interval if log_interval == -1 else log_interval
         with threads_for(self.policy):
             super().learn(  # type: ignore[safe-super]
@@ -241,9 +244,12 @@ class GumbelAlgorithm(BaseAlgorithm):
         actions = self.policy.networks.head.factors.one_hot(rows["actions"].long())
         return Batch(self.policy.preprocessor(rows["observations"]), rows.get("masks"), actions, targets)
 
-    def _next_values(self, rows: Columns, target: torch.nn.Module | None = None) -> Tensor:
-        reached: Observations = self.policy.preprocessor(rows["next_observations"])
-        return self.learner.values(reached, rows.get("next_masks"), target)
+    def _values(self, observations: Observations, masks: Tensor | None, noise: Noise) -> Tensor:
+        return self.learner.values(self.policy.preprocessor(observations), masks, noise, getattr(self, "target", None))
+
+    def _next_values(self, rows: Columns) -> Tensor:
+        values = self._compiled_values or self._values
+        return values(rows["next_observations"], rows.get("next_masks"), self.learner.noise)
 
     def _update_schedules(self) -> None:
         """Settings are read afresh, since a callback or an argument of `load` may have changed them."""
@@ -295,7 +301,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_device_is_auto"]
+        return [*super()._excluded_save_params(), "_rng", "_compiled_values", "_device_is_auto"]
 
     def save(
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None

@@ -182,7 +182,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             rows = self._as_seen(buffer.sample(count * batch_size, self.n_steps, self.gamma, self._rng, self._rescaled))
             targets = rows["rewards"] / learner.return_scale.unit
             if rows["discounts"].any():
-                targets += rows["discounts"] * self._next_values(rows, self.target)
+                targets += rows["discounts"] * self._next_values(rows)
             batch = self._batch(rows, targets)
 
             first = batch.rows(slice(batch_size))
