@@ -2,6 +2,7 @@ from . import envs as envs
 from .core.critics import AdditiveCritic as AdditiveCritic
 from .core.critics import Critic as Critic
 from .core.critics import JointCritic as JointCritic
+from .core.critics import PairwiseCritic as PairwiseCritic
 from .core.diagnostics import diagnose as diagnose
 from .core.distribution import FactoredCategorical as FactoredCategorical
 from .core.estimators import ESTIMATORS as ESTIMATORS

@@ -1,85 +1,81 @@
-"""Compiling a function of tensors, such as an update's forward and backward pass, into one graph."""
+"""Running a function of tensors, such as an update's forward and backward pass, as one graph."""
 
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
+from torch import Tensor, fx
 
-from rlgumbel.core.cpu_kernels import CPU_KERNELS
 from rlgumbel.core.noise import Noise
+from rlgumbel.core.tracing import replayed, trace
 
 
-class CompiledStep:
+class TracedStep:
     """Stands in for `step(*inputs, noise)`, and gives the same results from the same noise.
 
-    The step is traced once for each shape of its inputs, so it must not branch on values or keep Python
-    state. Its noise is drawn beforehand, since compiled code takes no generator. Where no C++ compiler
-    is at hand, the step runs as it is.
+    The step is traced once for each shape of its inputs, so it must not branch on values or keep Python state. Its
+    noise is drawn beforehand, since compiled code takes no generator. The graph runs torch's own kernels one by one,
+    unless it is `compiled` and a C++ compiler is at hand.
     """
 
-    def __init__(self, step: Callable[..., Any]) -> None:
-        self._step = step
+    def __init__(self, step: Callable[..., Any], *, compiled: bool) -> None:
+        self.step, self.compiled = step, compiled
         self._by_shape: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        leaves = _leaves(arguments[:-1])
-        kinds = tuple([None if leaf is None else (leaf.shape, leaf.dtype) for leaf in leaves])
+        inputs = [leaf.contiguous() for leaf in _leaves(arguments[:-1])]
+        kinds = tuple([(each.shape, each.dtype) for each in inputs])
         if kinds not in self._by_shape:
-            self._by_shape[kinds] = self._compile(*pytree.tree_flatten(arguments[:-1]))
-        return self._by_shape[kinds](leaves, arguments[-1])
+            self._by_shape[kinds] = self._prepare(arguments[:-1], inputs)
+        return self._by_shape[kinds](inputs, arguments[-1])
 
-    def _compile(self, example: list[Tensor | None], structure: pytree.TreeSpec) -> Callable[..., Any]:
-        from torch._dynamo.exc import BackendCompilerFailed
-
-        def eager(leaves: list[Tensor | None], noise: Noise) -> Any:
-            return self._step(*pytree.tree_unflatten(leaves, structure), noise)
-
+    def _prepare(self, arguments: tuple, examples: list[Tensor]) -> Callable[..., Any]:
         wanted: list[Tensor] = []
 
         def note_what_is_wanted(shape: tuple[int, ...], like: Tensor) -> Tensor:
             wanted.append(like.new_full(shape, 0.5))
             return wanted[-1]
 
-        output = eager(example, note_what_is_wanted)
-
         def flat(*tensors: Tensor) -> list[Tensor]:
             given = iter(tensors)
-            leaves = [None if leaf is None else next(given) for leaf in example]
-            return [each.contiguous() for each in _leaves(eager(leaves, lambda *_: next(given)))]
+            return _leaves(self.step(*_shaped_like(arguments, given), lambda *_: next(given)))
 
-        inputs = [leaf.clone(memory_format=torch.contiguous_format) for leaf in example if leaf is not None] + wanted
-        on_gpu = inputs[0].is_cuda
-        graph = make_fx(flat, None if on_gpu else CPU_KERNELS)(*inputs)
-        try:
-            with torch.no_grad():
-                compiled = torch._inductor.compile(graph, inputs, {"triton.cudagraphs": on_gpu, "size_asserts": False})
-        except BackendCompilerFailed as error:
-            warnings.warn(f"Training goes on uncompiled. {str(error).splitlines()[0]}", stacklevel=2)
-            return eager
+        output = self.step(*arguments, note_what_is_wanted)
+        examples = [each.clone() for each in examples] + wanted
+        graph = trace(flat, examples)
+        runs = (self.compiled and _compile(graph, examples)) or replayed(graph)
 
-        def run(leaves: list[Tensor | None], noise: Noise) -> Any:
-            tensors = [leaf.contiguous() for leaf in leaves if leaf is not None]
-            outputs = compiled(*tensors, *[noise(like.shape, like) for like in wanted])
-            # A CUDA graph writes its next outputs over these.
-            return _shaped_like(output, iter([each.clone() for each in outputs] if on_gpu else outputs))
+        def run(inputs: list[Tensor], noise: Noise) -> Any:
+            with torch.inference_mode():
+                outputs = runs(*inputs, *[noise(like.shape, like) for like in wanted])
+            return _shaped_like(output, iter(outputs))
 
         return run
 
 
-def _leaves(tree: Any) -> list[Tensor | None]:
-    """In pytree's order, at a fraction of its cost."""
-    if not isinstance(tree, (tuple, list, dict)):
+def _compile(graph: fx.GraphModule, examples: list[Tensor]) -> Callable[..., list[Tensor]] | None:
+    on_gpu = examples[0].is_cuda
+    try:
+        with torch.no_grad():
+            compiled = torch._inductor.compile(graph, examples, {"triton.cudagraphs": on_gpu, "size_asserts": False})
+    except torch._dynamo.exc.BackendCompilerFailed as error:
+        warnings.warn(f"Training goes on uncompiled. {str(error).splitlines()[0]}", stacklevel=2)
+        return None
+    # A CUDA graph writes its next outputs over these.
+    return (lambda *inputs: [each.clone() for each in compiled(*inputs)]) if on_gpu else compiled
+
+
+def _leaves(tree: Any) -> list[Tensor]:
+    """The tensors in nested tuples, lists and dictionaries. torch's pytree would add a fifth to a small update."""
+    if isinstance(tree, Tensor):
         return [tree]
-    return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves(branch)]
+    return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree or ()) for leaf in _leaves(branch)]
 
 
-def _shaped_like(example: Any, leaves: Iterator[Tensor]) -> Any:
-    """A step returns a tensor, or a named tuple of tensors and lists of them."""
-    if isinstance(example, Tensor):
+def _shaped_like(tree: Any, leaves: Iterator[Tensor]) -> Any:
+    if isinstance(tree, Tensor):
         return next(leaves)
-    parts = [_shaped_like(part, leaves) for part in example]
-    return parts if isinstance(example, list) else type(example)(*parts)
+    if isinstance(tree, dict):
+        return {key: _shaped_like(branch, leaves) for key, branch in tree.items()}
+    return tree and getattr(tree, "_make", type(tree))([_shaped_like(branch, leaves) for branch in tree])

@@ -8,12 +8,13 @@ from torch import Tensor, nn
 
 from rlgumbel.core.distribution import Objective
 from rlgumbel.core.factors import Factors
-from rlgumbel.core.gumbel import straight_through
 from rlgumbel.core.mlp import hidden_layers, zero_output
 from rlgumbel.support.names import choose, import_object, public
 
 _SLOPE_UNIT = 0.4
 """Advantages are smaller than values, so they are learned in smaller units, which the optimiser shakes less."""
+_LOADING_SIZE, _GATE_UNIT, _STATE_SHARE_OF_GATES = 0.3, 2.0, 0.02
+"""How an interaction varies with the state is learned far more slowly than its mean, which needs less data."""
 
 
 @public
@@ -64,28 +65,68 @@ class AdditiveCritic(_NetworkCritic):
         self.body, hidden = hidden_layers(in_features, net_arch, activation_fn, layer_norm=True)
         self.output = zero_output(hidden, 1 + self.width)
 
-    def _table(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        value, slopes = self.output(self.body(features)).split([1, self.width], -1)
+    def _terms(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        """What the value needs besides the action. The first term is V."""
+        value, slopes = self.output(hidden).split_with_sizes([1, self.width], -1)
         return value.squeeze(-1), slopes * (_SLOPE_UNIT * self.action_scale)
 
-    def _line(self, value: Tensor, slopes: Tensor) -> Objective:
-        intercept = value - (slopes * self.uniform).sum(-1)
-        return lambda actions: intercept + (slopes * actions).sum(-1)
+    def _value(self, centred: Tensor, *terms: Tensor) -> Tensor:
+        return terms[0] + (terms[1] * centred).sum(-1)
+
+    def _frozen(self, terms: tuple[Tensor, ...]) -> Objective:
+        constants = [term.detach() for term in terms]
+        return lambda actions: self._value(actions - self.uniform, *constants)
 
     def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        return self._line(*self._table(features))(actions)
+        return self._value(actions - self.uniform, *self._terms(self.body(features)))
 
     def frozen_at(self, features: Tensor) -> Objective:
         with torch.no_grad():
-            return self._line(*self._table(features))
+            return self._frozen(self._terms(self.body(features)))
 
     def forward_and_freeze(self, features: Tensor, actions: Tensor, probs: Tensor | None) -> tuple[Tensor, Objective]:
-        value, slopes = self._table(features)
-        frozen = self._line(value.detach(), slopes.detach())
-        # Fitted around the probabilities, the slopes do not put an error in V down to the usual action.
-        centre = self.uniform if probs is None else probs
-        fitted = value + (slopes * (actions - centre)).sum(-1)
-        return fitted if probs is None else straight_through(frozen(actions), fitted), frozen
+        terms = self._terms(self.body(features))
+        values = self._value(actions - self.uniform, *terms)
+        if probs is not None:
+            # Fitted around the probabilities, the advantages do not put an error in V down to the usual action.
+            usual = self._value(probs - self.uniform, terms[0].detach(), *terms[1:])
+            values = values - (usual - usual.detach())
+        return values, self._frozen(terms)
+
+
+@public
+class PairwiseCritic(AdditiveCritic):
+    """The additive critic plus Σ g(s)·(u·y)(v·y) over `rank` products, which learn how pairs of factors interact.
+
+    In each product, u reads a random half of the factors and v the other half. No factor meets itself, so the
+    value is linear in each factor, and its slopes are right by construction.
+    """
+
+    halves: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        sizes: int | Sequence[int],
+        net_arch: Sequence[int] = (64, 64),
+        activation_fn: type[nn.Module] = nn.ReLU,
+        rank: int = 64,
+    ) -> None:
+        super().__init__(in_features, sizes, net_arch, activation_fn)
+        factors = Factors(sizes)
+        first = (torch.rand(rank, factors.count).argsort() < factors.count // 2)[:, factors.owner]
+        self.register_buffer("halves", torch.stack([first, ~first]))
+        self.loadings = nn.Parameter(torch.randn(rank, self.width) * _LOADING_SIZE * self.action_scale)
+        self.gates = zero_output(self.output.in_features, rank)
+
+    def _terms(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        gates = _GATE_UNIT * self.gates(hidden * _STATE_SHARE_OF_GATES)
+        return *super()._terms(hidden), gates, (self.loadings * self.halves).flatten(0, 1)
+
+    def _value(self, centred: Tensor, *terms: Tensor) -> Tensor:
+        gates, loadings = terms[2:]
+        first, second = nn.functional.linear(centred, loadings).chunk(2, -1)
+        return super()._value(centred, *terms) + (gates * first * second).sum(-1)
 
 
 @public
@@ -108,7 +149,12 @@ class JointCritic(_NetworkCritic):
         return self.output(self.body(torch.cat([features, centred], -1))).squeeze(-1)
 
 
-CRITICS: dict[str, type[Critic]] = {"additive": AdditiveCritic, "joint": JointCritic}
+CRITICS: dict[str, type[Critic]] = {"additive": AdditiveCritic, "pairwise": PairwiseCritic, "joint": JointCritic}
+
+
+def default_critic(sizes: Sequence[int]) -> str:
+    """One factor has no pairs."""
+    return "additive" if len(sizes) == 1 else "pairwise"
 
 
 def make_critic(

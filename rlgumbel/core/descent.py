@@ -20,7 +20,7 @@ def descend(optimizer: torch.optim.Optimizer, gradients: list[Tensor], max_norm:
             _adam_step(group, [optimizer.state[parameter] for parameter in parameters], own)
             continue
         for parameter, gradient in zip(parameters, own, strict=True):
-            parameter.grad = gradient
+            parameter.grad = gradient.clone() if gradient.is_inference() else gradient
         if max_norm is not None:
             nn.utils.clip_grad_norm_(parameters, max_norm)
     if not direct:

@@ -8,6 +8,9 @@ from torch import Tensor
 from rlgumbel.core.inverse_cdf import standard_gumbel
 from rlgumbel.core.temperature import checked_temperature
 
+_ORDINARY_LOGIT = 64.0
+"""Larger logits are shifted to 0 before the noise is added, or they would round it away."""
+
 
 def prepare_logits(logits: Tensor, mask: Tensor | None) -> Tensor:
     """Logits in at least float32, as half precision distorts the noise, with −inf at illegal choices."""
@@ -63,20 +66,27 @@ def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
     return hard + (soft - soft.detach())
 
 
-def _perturb(logits: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> Tensor:
+def _perturb(logits: Tensor, mask: Tensor | None, generator: torch.Generator | None) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits plus noise, and the value and index of the largest in each row."""
     logits = prepare_logits(logits, mask)
     if logits.ndim == 0 or logits.shape[-1] == 0:
         raise ValueError(f"logits need a last axis with at least one choice, got shape {tuple(logits.shape)}.")
-    largest = logits.detach().amax(-1, keepdim=True)
-    check_largest(largest)
-    uniform = torch.rand(logits.shape, generator=generator, dtype=logits.dtype, device=logits.device)
-    # Without the shift, large logits would round the noise away.
-    return (logits - largest).add_(standard_gumbel(uniform))
+    noise = standard_gumbel(torch.rand(logits.shape, generator=generator, dtype=logits.dtype, device=logits.device))
+    if not torch.compiler.is_compiling():
+        perturbed = logits + noise
+        largest, winner = perturbed.detach().max(-1, True)
+        # Ordinary logits need no shift, and this one test shows that they are finite too.
+        if not largest.numel() or torch.linalg.vector_norm(largest, math.inf).item() < _ORDINARY_LOGIT:
+            return perturbed, largest, winner
+    shift = logits.detach().amax(-1, keepdim=True)
+    check_largest(shift)
+    perturbed = logits - shift + noise
+    return perturbed, *perturbed.detach().max(-1, True)
 
 
 def gumbel_max(logits: Tensor, *, mask: Tensor | None = None, generator: torch.Generator | None = None) -> Tensor:
     """Draw indices (...) from softmax(logits) (..., choices). `mask` is true where a choice is legal."""
-    return _perturb(logits.detach(), mask, generator).max(-1).indices
+    return _perturb(logits.detach(), mask, generator)[2].squeeze(-1)
 
 
 def gumbel_softmax(
@@ -93,10 +103,11 @@ def gumbel_softmax(
     leading axes of `logits`, so one of shape (batch,) or (batch, 1) gives each row its own.
     """
     temperature = checked_temperature(temperature, logits)
-    perturbed = _perturb(logits, mask, generator)
     # The winner comes from the perturbed logits: at a high temperature the softmax has ties.
-    largest, winner = perturbed.detach().max(-1, keepdim=True)
+    perturbed, largest, winner = _perturb(logits, mask, generator)
     sample = softmax(perturbed if is_one(temperature) else cool(perturbed - largest, temperature))
     if hard:
-        sample = straight_through(torch.zeros_like(perturbed).scatter_(-1, winner, 1.0), sample)
+        # A copy passes its gradient straight through, whatever is then written into it.
+        sample = sample.clone(memory_format=torch.contiguous_format)
+        sample.detach().zero_().scatter_(-1, winner, 1.0)
     return sample if sample.dtype == logits.dtype else sample.to(logits.dtype)

@@ -1,5 +1,6 @@
 """The update that both algorithms share."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
-from rlgumbel.core.compilation import CompiledStep
 from rlgumbel.core.descent import descend
 from rlgumbel.core.noise import Noise, noise_from
 from rlgumbel.core.normalization import ReturnScale
@@ -75,7 +75,8 @@ class Learner(nn.Module):
         self.return_scale = ReturnScale()
         self.register_buffer("advantage_size", torch.zeros(()))
         self.register_buffer("entropy_weight", torch.tensor(float(entropy_weight)))
-        self.compiled: CompiledStep | None = None
+        self.step: Callable[[Batch, Weights, Noise], Outcome] = self.differentiate
+        """`differentiate`, or a traced form of it."""
         self.last_batch: Batch | None = None
         self.last_outcome: Outcome | None = None
 
@@ -111,7 +112,7 @@ class Learner(nn.Module):
         return Outcome(critic_loss.detach(), actor_loss.detach(), probs, list(gradients))
 
     def update(self, batch: Batch, weights: Weights) -> Outcome:
-        outcome = (self.compiled or self.differentiate)(batch, weights, self.noise)
+        outcome = self.step(batch, weights, self.noise)
         descend(self.optimizer, outcome.gradients, self.max_grad_norm)
         vars(self).update(last_batch=batch, last_outcome=outcome)  # Past a module's slow __setattr__.
         return outcome

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from rlgumbel.experiments.config import RunConfig, Settings, merged
 from rlgumbel.experiments.environments import Task
-from rlgumbel.sb3.algorithm import DEFAULT_N_ENVS, GumbelAlgorithm
+from rlgumbel.sb3.algorithm import GumbelAlgorithm
 from rlgumbel.sb3.evaluation import FunctionPolicy
 from rlgumbel.sb3.vec_env import wrap_env
 from rlgumbel.spaces.actions import ActionCodec
@@ -79,7 +79,7 @@ def resolve_settings(algo: str, env: str, task: Task, given: Settings) -> Settin
     parameters = [each for cls in classes for each in inspect.signature(cls).parameters.values()]
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     settings = {name: value for name, value in defaults.items() if name[0] != "_" and name not in _SET_BY_THE_RUN}
-    settings |= {"policy": _default_policy(task.observation_space), "n_envs": DEFAULT_N_ENVS if is_ours(algo) else 1}
+    settings |= {"policy": _default_policy(task.observation_space), "n_envs": getattr(classes[0], "default_n_envs", 1)}
     if not is_ours(algo):
         settings["normalize"] = False
     if algo == "reinforce":

@@ -38,7 +38,7 @@ def _add_grid_flags(parser: argparse.ArgumentParser, *, many: bool) -> None:
         "--estimators", "--estimator", axis=True, help="gumbel_st (default), 'gumbel_rao(draws=5)', my_module:Mine, ..."
     )
     add("--temperature", axis=True, help="1.0 (default), 'linear(1, 0.1, 5e4)', 'exponential(...)' or learned")
-    add("--critic", axis=True, help="additive (default), joint or my_module:MyCritic")
+    add("--critic", axis=True, help="additive, pairwise, joint or my_module:MyCritic (default: by the actions)")
     if many:
         add("--baselines", axis=True, help="reinforce, a2c, ppo, dqn, maskable_ppo or my_module:function")
         add("--seeds", metavar="N", help="how many seeds (default 5)")

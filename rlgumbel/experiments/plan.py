@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlgumbel.core.critics import CRITICS
+from rlgumbel.core.critics import CRITICS, default_critic
 from rlgumbel.core.estimators import ESTIMATORS
 from rlgumbel.experiments.algorithms import (
     ALGORITHMS,
@@ -58,6 +58,7 @@ def plan(grid: GridConfig) -> list[RunRecord]:
         task = inspect_task(env, grid.wrappers, bins)
         for arm in arms:
             resolved = arm._asdict() | {"env": env, "bins": bins, "diagnose": estimators if arm.estimator else []}
+            resolved["critic"] = arm.critic or (default_critic(task.sizes) if arm.estimator else None)
             resolved["arm"] = resolved.pop("label")
             resolved["settings"] = resolve_settings(arm.algo, env, task, arm.settings)
             records.append(record_of(RunConfig.model_validate(shared | resolved), task))
@@ -129,7 +130,7 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
         for key in grid.model_fields_set & {"estimators", "temperature", "critic"}:
             raise ValueError(f"{key} is for gumbel_ac and gumbel_sac, and neither is in this run. Leave it out.")
     estimators = [_named("estimator", text, list(ESTIMATORS)) for text in grid.estimators]
-    critics = [_named("critic", text, list(CRITICS)) for text in grid.critic]
+    critics = [_named("critic", text, list(CRITICS)) for text in grid.critic] or [None]
 
     def for_algo(table: Settings, algo: str) -> Settings:
         plain = {key: value for key, value in table.items() if not isinstance(value, dict) or key.endswith("_kwargs")}
@@ -160,6 +161,6 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
 def _label(algo: str, estimator: str | None, temperature: Any, critic: str | None, swept: Settings) -> str:
     """Names whatever is not a default, so that an arm keeps its label when the grid around it grows."""
     shown = {} if temperature in (None, 1.0) else {"temperature": temperature}
-    shown |= {} if critic in (None, "additive") else {"critic": critic}
+    shown |= {} if critic is None else {"critic": critic}
     words = [None if algo == "gumbel_ac" else algo, estimator, *(f"{k}={v}" for k, v in (shown | swept).items())]
     return " ".join(filter(None, words))

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
 import gymnasium as gym
@@ -18,8 +18,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_v
 from torch import Tensor
 
 from rlgumbel.core.actor_critic import Observations, map_leaves
-from rlgumbel.core.compilation import CompiledStep
-from rlgumbel.core.critics import Critic
+from rlgumbel.core.critics import Critic, default_critic
 from rlgumbel.core.estimators import Estimator
 from rlgumbel.core.learner import Batch, Learner
 from rlgumbel.core.noise import Noise
@@ -28,14 +27,14 @@ from rlgumbel.core.training_figures import training_figures
 from rlgumbel.sb3 import saving
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from rlgumbel.sb3.runtime import is_small, repays_compiling, threads_for
+from rlgumbel.sb3.runtime import Pace, is_small, pace_for, paced, threads_for
 from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
+from rlgumbel.spaces.actions import ActionCodec
 from rlgumbel.spaces.lookup import make_env
 from rlgumbel.spaces.observations import keyed
 from rlgumbel.support.names import check_range, choose
 
-DEFAULT_N_ENVS = 16
 AnyEnv = gym.Env | VecEnv | VectorEnv | str
 
 
@@ -48,6 +47,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
     }
     name: ClassVar[str]
+    default_n_envs: ClassVar[int]
     default_log_interval: ClassVar[int]
     default_net_arch: ClassVar[dict[str, list[int]]]
     policy: MlpPolicy
@@ -68,7 +68,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         *,
         estimator: str | Estimator = "gumbel_st",
         temperature: float | str | Temperature = 1.0,
-        critic: str | type[Critic] = "additive",
+        critic: str | type[Critic] | None = None,
         n_envs: int | None = None,
         compile: bool | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -85,7 +85,6 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.fallback_net_arch = self.default_net_arch  # Saved, so that a model outlives a change of default.
         self.transposed_images: list[str] = []
         self._device_is_auto = device == "auto"
-        self._compiled_values: CompiledStep | None = None
         self._last_masks: np.ndarray | None = None
         if n_envs is not None and not isinstance(env, str):
             raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
@@ -93,7 +92,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             policy=self.policy_aliases[choose("policy", policy, self.policy_aliases)]
             if isinstance(policy, str)
             else policy,
-            env=_vectorised(env, n_envs),
+            env=_vectorised(env, self.default_n_envs if n_envs is None else n_envs),
             policy_kwargs=policy_kwargs,
             tensorboard_log=tensorboard_log,
             stats_window_size=stats_window_size,
@@ -123,6 +122,8 @@ class GumbelAlgorithm(BaseAlgorithm):
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
 
+        if self.critic is None:  # Saved by name, so that a model outlives a change of default.
+            self.critic = default_critic(ActionCodec(self.action_space).sizes)
         head = {"estimator": self.estimator, "temperature": self.temperature, "critic": self.critic}
         for key in head.keys() & self.policy_kwargs.keys():
             raise ValueError(f"Give {key} to {self.name} itself, not in policy_kwargs.")
@@ -143,6 +144,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             entropy_weight=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
         ).to(self.device)
+        self._act: Callable[..., Tensor] = self.policy.act
 
     # Learning
 
@@ -160,10 +162,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             raise ValueError("This model has no environment. Pass one to load, or call set_env.")
         if reset_num_timesteps or self._last_obs is None:
             self._on_reset()
-        repays = repays_compiling(self.policy, total_timesteps * self.updates_per_step)
-        wanted = repays if self.compile is None else self.compile
-        self.learner.compiled = (self.learner.compiled or CompiledStep(self.learner.differentiate)) if wanted else None
-        self._compiled_values = (self._compiled_values or CompiledStep(self._values)) if wanted else None
+        self._choose_steps(pace_for(self.policy, total_timesteps * self.updates_per_step, self.compile))
         interval: Any = self.default_log_interval if log_interval == -1 else log_interval
         with threads_for(self.policy):
             super().learn(  # type: ignore[safe-super]
@@ -175,6 +174,10 @@ class GumbelAlgorithm(BaseAlgorithm):
                 progress_bar,
             )
         return self
+
+    def _choose_steps(self, pace: Pace) -> None:
+        self.learner.step = paced(self.learner.step, pace)
+        self._act = paced(self._act, min(pace, Pace.TRACED))
 
     def _run_name(self) -> str:
         estimator = self.policy.networks.head.estimator
@@ -198,10 +201,11 @@ class GumbelAlgorithm(BaseAlgorithm):
     def _collect(self, env: Any, callback: BaseCallback, buffer: TransitionBuffer, n_rows: int) -> bool:
         """Step every environment `n_rows` times. Returns false if a callback asked to stop."""
         self.policy.set_training_mode(False)
+        tensors, noise = self.policy.tensors, self.learner.noise
         callback.on_rollout_start()
         for n_steps in range(n_rows):  # noqa: B007 (callbacks read SB3's names from the locals)
             observations = keyed(self._last_obs, self.observation_space)
-            indices = self.policy.choose(observations, self._last_masks, self.learner.noise)
+            indices = self._act(tensors(observations), tensors(self._last_masks), noise).cpu().numpy()
             actions = env.codec.decode(indices)
             new_obs, rewards, dones, infos = env.step(actions)
             self.num_timesteps += env.num_envs
@@ -245,11 +249,8 @@ class GumbelAlgorithm(BaseAlgorithm):
         return Batch(self.policy.preprocessor(rows["observations"]), rows.get("masks"), actions, targets)
 
     def _values(self, observations: Observations, masks: Tensor | None, noise: Noise) -> Tensor:
+        """The policy's value, to bootstrap from."""
         return self.learner.values(self.policy.preprocessor(observations), masks, noise, getattr(self, "target", None))
-
-    def _next_values(self, rows: Columns) -> Tensor:
-        values = self._compiled_values or self._values
-        return values(rows["next_observations"], rows.get("next_masks"), self.learner.noise)
 
     def _update_schedules(self) -> None:
         """Settings are read afresh, since a callback or an argument of `load` may have changed them."""
@@ -301,7 +302,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_compiled_values", "_device_is_auto"]
+        return [*super()._excluded_save_params(), "_rng", "_act", "_device_is_auto"]
 
     def save(
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -316,13 +317,12 @@ class GumbelAlgorithm(BaseAlgorithm):
     def load(cls, path: saving.File, env: Any = None, *args: Any, **kwargs: Any) -> Self:
         """As in SB3, and like any pickle, only for files that you trust."""
         saving.check_archive(path, cls.name)
-        return super().load(path, _vectorised(env, None), *args, **kwargs)
+        return super().load(path, _vectorised(env, cls.default_n_envs), *args, **kwargs)
 
 
-def _vectorised(env: Any, n_envs: int | None) -> Any:
+def _vectorised(env: Any, count: int) -> Any:
     if not isinstance(env, str):
         return env
-    count = DEFAULT_N_ENVS if n_envs is None else n_envs
     check_range("n_envs", count, 1, whole=True)
     return make_vec_env(make_env, count, env_kwargs={"text": env})
 

@@ -16,6 +16,8 @@ Columns = dict[str, Any]
 Observations may be dictionaries of arrays, and masks may be missing. `ended` is true at any episode end, and
 `real` is false for the step that a Gymnasium vector environment spends on a reset.
 """
+_RECENCY = 1.5
+"""A sample's age is a uniform draw to this power. The critic is to judge today's policy, and newer data is more like it."""
 
 
 class TransitionBuffer:
@@ -73,7 +75,8 @@ class TransitionBuffer:
     def sample(self, count: int, n_steps: int, gamma: float, rng: np.random.Generator, reward: Any) -> Columns:
         """`count` random n-step transitions, with the `discounts` of what follows. `reward` rescales rewards."""
         columns = self.columns
-        ages, envs = np.divmod(rng.integers(self.size() * self.n_envs, size=count), self.n_envs)
+        ages = (rng.random(count) ** _RECENCY * self.size()).astype(int)
+        envs = rng.integers(self.n_envs, size=count)
         rows = self.pos - 1 - ages
         # A reset step is replaced by the step before it, or, where that is gone, by the one after.
         rows += np.where(columns["real"][rows, envs], 0, np.where(ages + 1 < self.size(), -1, 1))

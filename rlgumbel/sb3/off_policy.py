@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,14 +17,18 @@ from rlgumbel.sb3 import saving
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.policies import MlpPolicy
+from rlgumbel.sb3.runtime import Pace, paced
 from rlgumbel.spaces.observations import arrays_in
 from rlgumbel.support.names import check_range, public
 
 TRANSITIONS_BETWEEN_UPDATES = 32
 ENTROPY_WEIGHT_BOUNDS = (1e-3, 10.0)
 _ENTROPY_WEIGHT_RATE = 0.01
-_FIRST_ENTROPY_SHARE, _EXPLORING_STEPS = 0.9, 8000
-"""The entropy target starts high, and its excess falls by a factor of e in each such stretch of steps."""
+_EARLY_STEPS = 8000
+_FIRST_ENTROPY_SHARE, _EXPLORING_EPISODES, _MOST_EXPLORING_STEPS = 0.9, 25, 32_000
+"""The entropy target starts high. Where episodes are long it falls more slowly, or the first habit found would stay."""
+_FIRST_N_STEPS, _LAST_N_STEPS = 10, 2
+"""Long returns teach a new critic quickly. Short ones carry less noise, and less of older policies."""
 _ADVANTAGE_SIZE_RATE = 0.01
 _UPDATES_PER_SAMPLE = 8
 """Sampling and targets are done for this many updates at once, or for fewer if they would pass the limit below."""
@@ -41,6 +46,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
     """
 
     name = "GumbelSAC"
+    default_n_envs = 4
     default_log_interval = 4
     default_net_arch: ClassVar[dict[str, list[int]]] = {"pi": [64, 64], "qf": [128, 128]}
     replay_buffer: Any
@@ -59,11 +65,11 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         updates_per_step: float = 0.25,
         train_freq: int | None = None,
         gradient_steps: int | None = None,
-        n_steps: int = 5,
-        gamma: float = 0.99,
+        n_steps: int | None = None,
+        gamma: float = 0.995,
         tau: float = 0.05,
         ent_coef: float = 0.1,
-        target_entropy: float | None = 0.25,
+        target_entropy: float | None = 0.1,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
         **shared: Any,
@@ -108,7 +114,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         check_range("updates_per_step", self.updates_per_step, 0)
         check_range("buffer_size", self.buffer_size, max(rows, 2) * self.n_envs)
         check_range("learning_starts", self.learning_starts, 0)
-        check_range("n_steps", self.n_steps, 1, whole=True)
+        check_range("n_steps", 1 if self.n_steps is None else self.n_steps, 1, whole=True)
         check_range("tau", self.tau, 0, 1)
         check_range("target_entropy, a share of the largest entropy,", self.target_entropy or 0, 0, 1)
         super()._setup_model()
@@ -118,6 +124,11 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         networks = self.policy.networks
         self._critic = nn.ModuleDict({"extractor": networks.extractor, "critic": networks.critic})
         self.target = copy.deepcopy(self._critic).requires_grad_(False).eval()
+        self._target_values: Callable[..., Tensor] = self._values
+
+    def _choose_steps(self, pace: Pace) -> None:
+        super()._choose_steps(pace)
+        self._target_values = paced(self._target_values, pace)
 
     def _on_reset(self) -> None:
         super()._on_reset()
@@ -177,12 +188,14 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             sum(array[0, 0].size for array in arrays_in(buffer.columns["observations"])) + self.policy.codec.width
         )
         at_once = min(max(1, _NUMBERS_PER_SAMPLE // (row_size * batch_size)), _UPDATES_PER_SAMPLE)
+        n_steps = self.n_steps or round(self._fading(_FIRST_N_STEPS, _LAST_N_STEPS, _EARLY_STEPS))
         for done in range(0, gradient_steps, at_once):
             count = min(at_once, gradient_steps - done)
-            rows = self._as_seen(buffer.sample(count * batch_size, self.n_steps, self.gamma, self._rng, self._rescaled))
+            rows = self._as_seen(buffer.sample(count * batch_size, n_steps, self.gamma, self._rng, self._rescaled))
             targets = rows["rewards"] / learner.return_scale.unit
             if rows["discounts"].any():
-                targets += rows["discounts"] * self._next_values(rows)
+                values = self._target_values(rows["next_observations"], rows.get("next_masks"), learner.noise)
+                targets += rows["discounts"] * values
             batch = self._batch(rows, targets)
 
             first = batch.rows(slice(batch_size))
@@ -191,6 +204,10 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             self._fit(batch, count)
             self._move_target(1 - (1 - self.tau) ** count)
 
+    def _fading(self, first: float, last: float, stretch: float) -> float:
+        """From `first` toward `last`, by a factor of e in each `stretch` of steps."""
+        return last + (first - last) * math.exp(-self.num_timesteps / stretch)
+
     def _tune_entropy_weight(self, probs: Tensor, masks: Tensor | None, updates: int) -> None:
         factors = self.policy.networks.head.factors
         largest = sum(map(math.log, factors.sizes))
@@ -198,10 +215,10 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             largest = float(factors.sum(masks.float()).log().sum(-1).mean())
         if self.target_entropy is not None and largest > 0:
             share = float(torch.special.entr(probs).sum(-1).mean()) / largest
-            early = max(_FIRST_ENTROPY_SHARE - self.target_entropy, 0) * math.exp(
-                -self.num_timesteps / _EXPLORING_STEPS
-            )
-            change = math.exp(updates * _ENTROPY_WEIGHT_RATE * (self.target_entropy + early - share))
+            episode_length = self.num_timesteps / max(self._episode_num, 1)
+            stretch = min(max(_EXPLORING_EPISODES * episode_length, _EARLY_STEPS), _MOST_EXPLORING_STEPS)
+            wanted = self._fading(max(_FIRST_ENTROPY_SHARE, self.target_entropy), self.target_entropy, stretch)
+            change = math.exp(updates * _ENTROPY_WEIGHT_RATE * (wanted - share))
             self.learner.entropy_weight.mul_(change).clamp_(*ENTROPY_WEIGHT_BOUNDS)
 
     @torch.no_grad()
@@ -215,7 +232,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         return [*super()._get_torch_save_params()[0], "target"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_critic"]
+        return [*super()._excluded_save_params(), "_critic", "_target_values"]
 
     def save_replay_buffer(self, path: saving.File) -> None:
         """Write the filled part of the buffer, atomically, as NumPy arrays with no pickle."""

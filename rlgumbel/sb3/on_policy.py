@@ -15,18 +15,20 @@ from rlgumbel.sb3.buffers import TransitionBuffer
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.support.names import check_range, public
 
-ROLLOUT_TRANSITIONS = 512
+_ROLLOUT_BOUNDS, _ROLLOUTS_IN_THE_PAST = (512, 4096), 32
+"""Early progress wants frequent updates, and late progress wants precise ones, so rollouts grow with the run."""
 
 
 @public
 class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     """Fits a critic on actions to each rollout's λ-returns, and backpropagates it into the actor through the action.
 
-    `n_steps=None` makes a rollout 512 transitions, however many environments there are. Other keywords, such as
-    `estimator`, `temperature`, `critic`, `seed` and `policy_kwargs`, are those of `GumbelAlgorithm`.
+    `n_steps=None` makes a rollout 512 transitions at first and 4,096 in the end, however many environments there
+    are. Other keywords, such as `estimator`, `temperature`, `critic` and `seed`, are those of `GumbelAlgorithm`.
     """
 
     name = "GumbelAC"
+    default_n_envs = 16
     default_log_interval = 1
     default_net_arch: ClassVar[dict[str, list[int]]] = {"pi": [64, 64], "qf": [64, 64]}
     rollout_buffer: Any
@@ -41,7 +43,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         n_steps: int | None = None,
         batch_size: int = 256,
         n_epochs: int = 4,
-        gamma: float = 0.99,
+        gamma: float = 0.995,
         gae_lambda: float = 0.9,
         ent_coef: float = 0.01,
         kl_coef: float = 1.0,
@@ -73,8 +75,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             self._setup_model()
 
     def _setup_model(self) -> None:
-        if self.n_steps_is_auto:
-            self.n_steps = math.ceil(ROLLOUT_TRANSITIONS / self.n_envs)
+        self._size_rollout()
         check_range("n_steps", self.n_steps, 1, whole=True)
         check_range("n_epochs", self.n_epochs, 1, whole=True)
         check_range("gae_lambda", self.gae_lambda, 0, 1)
@@ -82,13 +83,22 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         super()._setup_model()
         self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
 
+    def _size_rollout(self) -> None:
+        if self.n_steps_is_auto:
+            least, most = _ROLLOUT_BOUNDS
+            wanted = self.num_timesteps // _ROLLOUTS_IN_THE_PAST // least * least
+            self.n_steps = math.ceil(min(max(wanted, least), most) / self.n_envs)
+
     @property
     def updates_per_step(self) -> float:
         return self.n_epochs / self.batch_size
 
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-        rollout_buffer.reset()
-        return self._collect(env, callback, rollout_buffer, n_rollout_steps)
+        self._size_rollout()
+        if rollout_buffer.buffer_size != self.n_steps:
+            self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
+        self.rollout_buffer.reset()
+        return self._collect(env, callback, self.rollout_buffer, self.n_steps)
 
     def train(self) -> None:
         self._update_schedules()
@@ -98,7 +108,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         flat = map_leaves(lambda column: column.flatten(0, 1), rows)
 
         rewards = rows["rewards"] / learner.return_scale.unit
-        next_values = self._next_values(flat).view_as(rewards)
+        next_values = self._values(flat["next_observations"], flat.get("next_masks"), learner.noise).view_as(rewards)
         targets = lambda_returns(
             rewards, next_values, self.gamma * ~rows["terminated"], ~rows["ended"], self.gae_lambda
         )

@@ -83,7 +83,7 @@ class MlpPolicy(BasePolicy):
             body,
             GumbelHead(hidden, self.codec.sizes, estimator, temperature),
         )
-        self.is_plain = all(map(_is_plain, self.networks.modules()))
+        self.is_plain = all(map(is_plain, self.networks.modules()))
         """Whether every module is one that we know: it keeps no state, and ignores the training mode."""
 
         groups = [{"params": self.networks.critic_parameters()}, {"params": self.networks.actor_parameters()}]
@@ -95,7 +95,7 @@ class MlpPolicy(BasePolicy):
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         extractor = self.features_extractor_class(extractor_space(self._inputs), **self.features_extractor_kwargs)
         # A user's own extractor keeps its weights, which may be pretrained.
-        if all(map(_is_plain, extractor.modules())):
+        if all(map(is_plain, extractor.modules())):
             extractor.apply(partial(self.init_weights, gain=2**0.5))
         return extractor
 
@@ -132,14 +132,11 @@ class MlpPolicy(BasePolicy):
     def _predict(self, observation: Observations, deterministic: bool = False) -> Tensor:
         return self(observation, deterministic)
 
-    def choose(self, observations: Arrays, masks: np.ndarray | None, noise: Noise | None) -> np.ndarray:
-        """`forward` on arrays that are known to be good. With no `noise` it takes the most likely choices."""
+    def act(self, observations: Observations, masks: Tensor | None, noise: Noise | None) -> Tensor:
+        """`forward` on inputs that are known to be good. With no `noise` it takes the most likely choices."""
         with torch.no_grad():
-            inputs = self.preprocessor(self.tensors(observations))
-            policy = self.networks.policy(
-                inputs, None if masks is None else self.tensors(masks), noise or _GLOBAL_NOISE
-            )
-            return (policy.sample() if noise else policy.mode).cpu().numpy()
+            policy = self.networks.policy(self.preprocessor(observations), masks, noise or _GLOBAL_NOISE)
+            return policy.sample() if noise else policy.mode
 
     def predict(
         self,
@@ -157,8 +154,9 @@ class MlpPolicy(BasePolicy):
         if action_masks is not None and not batched:
             action_masks = [action_masks]
         masks = self._masks_for(observations, action_masks)
-        masks = None if masks is None else self.codec.masks(masks)
-        actions = self.codec.decode(self.choose(observations, masks, None if deterministic else _GLOBAL_NOISE))
+        masks = None if masks is None else self.tensors(self.codec.masks(masks))
+        indices = self.act(self.tensors(observations), masks, None if deterministic else _GLOBAL_NOISE)
+        actions = self.codec.decode(indices.cpu().numpy())
         return actions if batched else actions[0], state
 
     def obs_to_tensor(self, observation: Any) -> tuple[Observations, bool]:
@@ -218,6 +216,6 @@ def _widths(net_arch: Sequence[int] | dict[str, Sequence[int]] | None) -> tuple[
     return widths.get("pi", default), widths.get("qf", widths.get("vf", default))
 
 
-def _is_plain(module: nn.Module) -> bool:
+def is_plain(module: nn.Module) -> bool:
     package = type(module).__module__.partition(".")[0]
     return package in ("rlgumbel", "stable_baselines3") or type(module) in (*_MODELESS, *_MODELESS_ACTIVATIONS)

@@ -3,17 +3,20 @@
 Each choice depends on the model and the job alone, never on a clock, so that a seed always gives the same run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
 
 import torch
 from torch import nn
 
-from rlgumbel.sb3.policies import MlpPolicy
+from rlgumbel.core.compilation import TracedStep
+from rlgumbel.sb3.policies import MlpPolicy, is_plain
 
 _SMALL_NETWORK = 100_000
 """Below this many weights, a second thread or a GPU costs more than it saves."""
-_UPDATES_THAT_REPAY_COMPILING = 50_000
+_UPDATES_THAT_REPAY_TRACING, _UPDATES_THAT_REPAY_COMPILING = 100, 25_000
 
 
 def is_small(networks: nn.Module) -> bool:
@@ -21,11 +24,28 @@ def is_small(networks: nn.Module) -> bool:
     return not has_convolution and sum(parameter.numel() for parameter in networks.parameters()) < _SMALL_NETWORK
 
 
-def repays_compiling(policy: MlpPolicy, updates: float) -> bool:
-    """Tracing would freeze whatever a user's own modules decide in Python, so those are compiled only on request."""
-    return (
-        updates >= _UPDATES_THAT_REPAY_COMPILING and policy.is_plain and policy.networks.head.estimator.compiles_quickly
-    )
+class Pace(IntEnum):
+    PYTHON, TRACED, COMPILED = range(3)
+
+
+def pace_for(policy: MlpPolicy, updates: float, compile: bool | None) -> Pace:
+    """Tracing would freeze whatever a user's own modules or hooks decide in Python, so those get it only on request."""
+    if compile:
+        return Pace.COMPILED
+    modules = [*policy.networks.modules(), *policy.preprocessor.modules()]
+    hooked = any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules)
+    if hooked or not (all(map(is_plain, modules)) and policy.networks.head.estimator.compiles_quickly):
+        return Pace.PYTHON
+    if compile is None and updates >= _UPDATES_THAT_REPAY_COMPILING:
+        return Pace.COMPILED
+    return Pace.TRACED if updates >= _UPDATES_THAT_REPAY_TRACING else Pace.PYTHON
+
+
+def paced(step: Callable[..., Any], pace: Pace) -> Callable[..., Any]:
+    """`step`, which may be traced already, at `pace`. Compiled code is kept, since it takes seconds to make."""
+    if isinstance(step, TracedStep):
+        return step if step.compiled and pace is Pace.COMPILED else paced(step.step, pace)
+    return step if pace is Pace.PYTHON else TracedStep(step, compiled=pace is Pace.COMPILED)
 
 
 @contextmanager

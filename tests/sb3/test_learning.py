@@ -21,7 +21,7 @@ def weights(model):
 def value(model, observation):
     policy = model.policy
     inputs = policy.preprocessor(policy.obs_to_tensor(observation)[0])
-    return model.learner.values(inputs, None).item() * model.learner.return_scale.unit
+    return model.learner.values(inputs, None, model.learner.noise).item() * model.learner.return_scale.unit
 
 
 def chance_of_best(model):
