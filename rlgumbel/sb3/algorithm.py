@@ -26,6 +26,7 @@ from rlgumbel.core.temperature import Temperature
 from rlgumbel.core.training_figures import training_figures
 from rlgumbel.sb3 import saving
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
+from rlgumbel.sb3.exploration import HeldNoise
 from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from rlgumbel.sb3.runtime import Pace, is_small, pace_for, paced, threads_for
 from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
@@ -69,6 +70,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         estimator: str | Estimator = "gumbel_st",
         temperature: float | str | Temperature = 1.0,
         critic: str | type[Critic] | None = None,
+        longest_hold: int,
         n_envs: int | None = None,
         compile: bool | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -80,7 +82,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         **of_the_base: Any,
     ) -> None:
         self.estimator, self.temperature, self.critic = estimator, temperature, critic
-        self.compile = compile
+        self.longest_hold, self.compile = longest_hold, compile
         self.rlgumbel_format, self.algorithm = saving.FORMAT, self.name
         self.fallback_net_arch = self.default_net_arch  # Saved, so that a model outlives a change of default.
         self.transposed_images: list[str] = []
@@ -113,6 +115,7 @@ class GumbelAlgorithm(BaseAlgorithm):
     def _setup_model(self) -> None:
         check_range("gamma", self.gamma, 0, 1)
         check_range("batch_size", self.batch_size, 1, whole=True)
+        check_range("longest_hold", self.longest_hold, 1, whole=True)
         check_range("ent_coef", self.ent_coef, 0)
         check_range("actor_lr_ratio", self.actor_lr_ratio, 0)
         check_range("max_grad_norm", self.max_grad_norm or 0, 0)
@@ -144,6 +147,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             entropy_weight=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
         ).to(self.device)
+        self._exploration = HeldNoise(self.n_envs, self.longest_hold, self._rng)
         self._act: Callable[..., Tensor] = self.policy.act
 
     # Learning
@@ -201,7 +205,7 @@ class GumbelAlgorithm(BaseAlgorithm):
     def _collect(self, env: Any, callback: BaseCallback, buffer: TransitionBuffer, n_rows: int) -> bool:
         """Step every environment `n_rows` times. Returns false if a callback asked to stop."""
         self.policy.set_training_mode(False)
-        tensors, noise = self.policy.tensors, self.learner.noise
+        tensors, noise = self.policy.tensors, self._exploration
         callback.on_rollout_start()
         for n_steps in range(n_rows):  # noqa: B007 (callbacks read SB3's names from the locals)
             observations = keyed(self._last_obs, self.observation_space)
@@ -230,6 +234,7 @@ class GumbelAlgorithm(BaseAlgorithm):
                 step["next_masks"] = next_masks
             self._store(buffer, step)
             self._last_obs, self._last_masks, self._last_episode_starts = new_obs, env.masks, dones
+            noise.after_step(dones, self.num_timesteps)
             self._episode_num += int(np.count_nonzero(dones))
             if not keep_going:
                 return False
@@ -302,7 +307,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_act", "_device_is_auto"]
+        return [*super()._excluded_save_params(), "_rng", "_exploration", "_act", "_device_is_auto"]
 
     def save(
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -24,6 +24,8 @@ from rlgumbel.support.names import check_range, public
 TRANSITIONS_BETWEEN_UPDATES = 32
 ENTROPY_WEIGHT_BOUNDS = (1e-3, 10.0)
 _ENTROPY_WEIGHT_RATE = 0.01
+_ENTROPY_SHARE_OF_ONE_FACTOR = 0.25
+"""The factors' noise adds up in the return, so the more there are, the less each explores."""
 _EARLY_STEPS = 8000
 _FIRST_ENTROPY_SHARE, _EXPLORING_EPISODES, _MOST_EXPLORING_STEPS = 0.9, 25, 32_000
 """The entropy target starts high. Where episodes are long it falls more slowly, or the first habit found would stay."""
@@ -51,6 +53,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
     default_net_arch: ClassVar[dict[str, list[int]]] = {"pi": [64, 64], "qf": [128, 128]}
     replay_buffer: Any
     train_freq: Any
+    target_entropy: Any
 
     def __init__(
         self,
@@ -69,7 +72,8 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         gamma: float = 0.995,
         tau: float = 0.05,
         ent_coef: float = 0.1,
-        target_entropy: float | None = 0.1,
+        target_entropy: float | Literal["auto"] | None = "auto",
+        longest_hold: int = 1,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
         **shared: Any,
@@ -84,6 +88,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             n_steps=n_steps,
             gamma=gamma,
             tau=tau,
+            longest_hold=longest_hold,
             support_multi_env=True,
             sde_support=False,
             **shared,
@@ -116,8 +121,10 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         check_range("learning_starts", self.learning_starts, 0)
         check_range("n_steps", 1 if self.n_steps is None else self.n_steps, 1, whole=True)
         check_range("tau", self.tau, 0, 1)
-        check_range("target_entropy, a share of the largest entropy,", self.target_entropy or 0, 0, 1)
         super()._setup_model()
+        if self.target_entropy == "auto":
+            self.target_entropy = _ENTROPY_SHARE_OF_ONE_FACTOR / math.sqrt(len(self.policy.codec.sizes))
+        check_range("target_entropy, a share of the largest entropy,", self.target_entropy or 0, 0, 1)
         self.train_freq = rows
         self._convert_train_freq()
         self.replay_buffer = TransitionBuffer(int(self.buffer_size) // self.n_envs, self.n_envs)

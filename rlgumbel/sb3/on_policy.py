@@ -47,6 +47,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         gae_lambda: float = 0.9,
         ent_coef: float = 0.01,
         kl_coef: float = 1.0,
+        longest_hold: int = 50,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
         **shared: Any,
@@ -61,6 +62,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             gae_lambda=gae_lambda,
             ent_coef=ent_coef,
             max_grad_norm=max_grad_norm,
+            longest_hold=longest_hold,
             **unused,
             **shared,
         )

@@ -117,8 +117,7 @@ class MlpPolicy(BasePolicy):
 
     def tensors(self, arrays: Any) -> Any:
         """An array, a dictionary of arrays or `None`, on this policy's device."""
-        device = self.device
-        return map_leaves(lambda array: torch.as_tensor(array, device=device), arrays)
+        return arrays if arrays is None else map_leaves(partial(torch.as_tensor, device=self.device), arrays)
 
     def get_distribution(self, obs: Observations, action_masks: Tensor | None = None) -> FactoredCategorical:
         """The policy at a batch of observations, as `obs_to_tensor` gives them. Masks are flat."""
@@ -134,7 +133,7 @@ class MlpPolicy(BasePolicy):
 
     def act(self, observations: Observations, masks: Tensor | None, noise: Noise | None) -> Tensor:
         """`forward` on inputs that are known to be good. With no `noise` it takes the most likely choices."""
-        with torch.no_grad():
+        with torch.inference_mode():
             policy = self.networks.policy(self.preprocessor(observations), masks, noise or _GLOBAL_NOISE)
             return policy.sample() if noise else policy.mode
 
