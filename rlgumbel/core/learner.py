@@ -118,7 +118,9 @@ class Learner(nn.Module):
         return outcome
 
     @torch.no_grad()
-    def values(self, observations: Observations, masks: Tensor | None, noise: Noise, target: nn.Module | None = None) -> Tensor:
+    def values(
+        self, observations: Observations, masks: Tensor | None, noise: Noise, target: nn.Module | None = None
+    ) -> Tensor:
         """The policy's expected value, by the critic or by a `target` copy of it and its extractor."""
         judge: ActorCritic = self.networks if target is None else target  # type: ignore[assignment]
         features = judge.extractor(observations)

@@ -47,12 +47,13 @@ def _print_tensorboard_command(out: Path) -> None:
 
 def train(config: Path | None, **flags: Any) -> None:
     from rlgumbel.experiments import grid, plan
+    from rlgumbel.experiments.environments import inspect_task
 
     if config and config.suffix == ".json":
         if set(flags) != {"out"}:
             raise ValueError("A run.json is rerun as it is. Give --out, a new folder, and no other flag.")
         run = RunRecord.read(config).config
-        record, out = plan.record_of(run, plan.inspect_task(run.env, run.wrappers, run.bins)), Path(flags["out"])
+        record, out = plan.record_of(run, inspect_task(run.env, run.wrappers, run.bins)), Path(flags["out"])
     else:
         settings = _grid(config, flags)
         records = plan.plan(

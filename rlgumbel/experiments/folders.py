@@ -1,4 +1,4 @@
-"""The output folder's format. docs/formats.md describes it; all that a report needs is JSON."""
+"""The output folder's format. docs/architecture.md describes it; all that a report needs is JSON."""
 
 import hashlib
 import json

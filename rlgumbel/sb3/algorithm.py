@@ -28,7 +28,7 @@ from rlgumbel.sb3 import saving
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.exploration import HeldNoise
 from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from rlgumbel.sb3.runtime import Pace, is_small, pace_for, paced, threads_for
+from rlgumbel.sb3.runtime import UPDATES_BEFORE_COMPILING, Pace, is_small, pace_for, paced, threads_for
 from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
 from rlgumbel.spaces.actions import ActionCodec
@@ -87,6 +87,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.fallback_net_arch = self.default_net_arch  # Saved, so that a model outlives a change of default.
         self.transposed_images: list[str] = []
         self._device_is_auto = device == "auto"
+        self._compiles_later = False
         self._last_masks: np.ndarray | None = None
         if n_envs is not None and not isinstance(env, str):
             raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
@@ -166,7 +167,9 @@ class GumbelAlgorithm(BaseAlgorithm):
             raise ValueError("This model has no environment. Pass one to load, or call set_env.")
         if reset_num_timesteps or self._last_obs is None:
             self._on_reset()
-        self._choose_steps(pace_for(self.policy, total_timesteps * self.updates_per_step, self.compile))
+        pace = pace_for(self.policy, total_timesteps * self.updates_per_step, self.compile)
+        self._compiles_later = pace is Pace.COMPILED and not self.compile and self._n_updates < UPDATES_BEFORE_COMPILING
+        self._choose_steps(Pace.TRACED if self._compiles_later else pace)
         interval: Any = self.default_log_interval if log_interval == -1 else log_interval
         with threads_for(self.policy):
             super().learn(  # type: ignore[safe-super]
@@ -277,6 +280,9 @@ class GumbelAlgorithm(BaseAlgorithm):
         if not math.isfinite(outcome.critic_loss + outcome.actor_loss):
             raise ValueError(f"The losses are NaN or infinite at step {self.num_timesteps}. Lower the learning_rate.")
         self._n_updates += n_batches
+        if self._compiles_later and self._n_updates >= UPDATES_BEFORE_COMPILING:
+            self._compiles_later = False
+            self._choose_steps(Pace.COMPILED)
 
     @property
     def current_temperature(self) -> float:
@@ -307,7 +313,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_exploration", "_act", "_device_is_auto"]
+        return [*super()._excluded_save_params(), "_rng", "_compiles_later", "_exploration", "_act", "_device_is_auto"]
 
     def save(
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None

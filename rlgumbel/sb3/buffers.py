@@ -17,7 +17,7 @@ Observations may be dictionaries of arrays, and masks may be missing. `ended` is
 `real` is false for the step that a Gymnasium vector environment spends on a reset.
 """
 _RECENCY = 1.5
-"""A sample's age is a uniform draw to this power. The critic is to judge today's policy, and newer data is more like it."""
+"""A sample's age is a uniform draw to this power. Newer data is more like the policy that is being judged."""
 
 
 class TransitionBuffer:

@@ -16,7 +16,9 @@ from rlgumbel.sb3.policies import MlpPolicy, is_plain
 
 _SMALL_NETWORK = 100_000
 """Below this many weights, a second thread or a GPU costs more than it saves."""
-_UPDATES_THAT_REPAY_TRACING, _UPDATES_THAT_REPAY_COMPILING = 100, 25_000
+_UPDATES_THAT_REPAY_TRACING, _UPDATES_THAT_REPAY_COMPILING = 100, 50_000
+UPDATES_BEFORE_COMPILING = 10_000
+"""Unless it is asked for, compiling waits this long: a callback may well stop a long run early."""
 
 
 def is_small(networks: nn.Module) -> bool:
