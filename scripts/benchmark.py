@@ -30,6 +30,7 @@ import rlgumbel
 import rlgumbel.envs
 from rlgumbel.core.learner import Batch
 from rlgumbel.sb3.callbacks import diagnose_model
+from rlgumbel.sb3.vector_adapter import VectorAdapter
 
 Job = Callable[[], Any]
 Row = tuple[str, Job, str, Job | None]
@@ -70,7 +71,7 @@ def estimators() -> Iterator[Row]:
 
 def scaling() -> Iterator[Row]:
     cases = {"[5] * 100": [5] * 100, "[5] * 1000": [5] * 1000, "[5000] + [2] * 200": [5000] + [2] * 200}
-    for (name, sizes), critic in itertools.product(cases.items(), ("additive", "joint")):
+    for (name, sizes), critic in itertools.product(cases.items(), ("additive", "pairwise", "joint")):
         env = gym.make("CartPole-v1")
         env.action_space = gym.spaces.MultiDiscrete(sizes)
         learner = rlgumbel.GumbelSAC("MlpPolicy", env, critic=critic).learner
@@ -90,42 +91,41 @@ def update() -> Iterator[Row]:
         shared: dict[str, Any] = {
             "policy_kwargs": {"net_arch": [width] * 2},
             "batch_size": batch,
-            "learning_starts": 296,
+            "learning_starts": 600,
         }
         peers = {"SB3 SAC": SAC}
         if importlib.util.find_spec("sbx"):
             peers["SBX SAC"] = importlib.import_module("sbx").SAC
         models = {
-            name: warmed(cls("MlpPolicy", "Pendulum-v1", **copy.deepcopy(shared)), 300) for name, cls in peers.items()
+            name: warmed(cls("MlpPolicy", "Pendulum-v1", **copy.deepcopy(shared)), 610) for name, cls in peers.items()
         }
         for compiled in (False, True):
             env = rlgumbel.envs.BinActions(gym.make("Pendulum-v1"))
-            ours = warmed(rlgumbel.GumbelSAC("MlpPolicy", env, compile=compiled, **shared), 320)
+            ours = warmed(rlgumbel.GumbelSAC("MlpPolicy", env, compile=compiled, **shared), 640)
             for name, peer in models.items():
                 label = f"8 updates [{width}, {width}], batch {batch}, {'compiled' if compiled else 'eager'}"
                 yield label, partial(ours.train, 8, batch), name, partial(peer.train, 8, batch)
 
 
 def throughput() -> Iterator[Row]:
-    def learning(cls: Any, policy: Any = "MlpPolicy", **settings: Any) -> Job:
-        return partial(warmed(cls(policy, make_vec_env("CartPole-v1", 16), **settings), 512).learn, 2048)
+    def learning(cls: Any, policy: Any = "MlpPolicy", native: bool = False, **settings: Any) -> Job:
+        env = VectorAdapter(gym.make_vec("CartPole-v1", 16)) if native else make_vec_env("CartPole-v1", 16)
+        return partial(warmed(cls(policy, env, **settings), 512).learn, 16_384)
 
-    same = {"n_steps": 32, "n_epochs": 4, "batch_size": 256}
-    yield "2,048 steps of GumbelAC", learning(rlgumbel.GumbelAC, **same), "SB3 PPO", learning(PPO, **same)
-    yield "2,048 steps of GumbelAC", learning(rlgumbel.GumbelAC), "SB3 A2C", learning(A2C)
-    yield (
-        "2,048 steps of PPO, GumbelPolicy",
-        learning(PPO, rlgumbel.GumbelPolicy, **same),
-        "MlpPolicy",
-        learning(PPO, **same),
-    )
+    same: dict[str, Any] = {"n_steps": 32, "n_epochs": 4, "batch_size": 256}
+    for native, compiled in [(False, False), (True, False), (True, True)]:
+        label = "16,384 steps of GumbelAC" + ", native vector" * native + ", compiled" * compiled
+        ours = learning(rlgumbel.GumbelAC, native=native, compile=compiled, **same)
+        yield label, ours, "SB3 PPO", learning(PPO, native=native, **same)
+    with_head = learning(PPO, rlgumbel.GumbelPolicy, **same)
+    yield "16,384 steps of PPO, GumbelPolicy", with_head, "MlpPolicy", learning(PPO, **same)
     agent = warmed(rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1"), 512)
     diagnosing = partial(diagnose_model, agent, list(rlgumbel.ESTIMATORS))
     yield "diagnosing all 11 estimators", diagnosing, "the 10,000 steps between", partial(agent.learn, 10_000)
     greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0}  # Random actions would skip the network.
     collecting = learning(rlgumbel.GumbelSAC, learning_starts=10**9)
     yield (
-        "2,048 steps of collection",
+        "16,384 steps of collection",
         collecting,
         "SB3 DQN",
         learning(DQN, learning_starts=0, gradient_steps=0, **greedy),
@@ -155,7 +155,7 @@ def startup() -> Iterator[Row]:
 def seconds(jobs: list[Job]) -> list[float]:
     once = [min(timeit.repeat(job, number=1, repeat=2)) for job in jobs]
     calls = max(1, int(0.01 / max(once)))
-    turns = [[timeit.timeit(job, number=calls) / calls for job in jobs] for _ in range(7 if max(once) < 2 else 1)]
+    turns = [[timeit.timeit(job, number=calls) / calls for job in jobs] for _ in range(7 if max(once) < 0.5 else 2)]
     return np.min([once, *turns], 0).tolist()
 
 

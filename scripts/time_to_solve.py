@@ -3,7 +3,7 @@
 Solved: 10 greedy episodes reach the registry's threshold and 30 fresh ones confirm it. The clock runs from
 building the model, compilation included, and stops during evaluation. Each run is a fresh process on a core
 of its own, and all step the same environment code. The same command continues an unfinished benchmark.
-The sbx_ arms need: pip install sbx-rl
+ppo_gumbel is the tuned PPO with GumbelPolicy. The sbx_ arms need: pip install sbx-rl
 """
 
 import argparse
@@ -61,10 +61,12 @@ class UntilSolved(BaseCallback):
 def solve(env: str, arm: str, seed: int, core: int, out: Path) -> None:
     os.sched_setaffinity(0, {core})
     torch.set_num_threads(1)
-    algo = arm.removeprefix("sbx_")
+    algo = arm.removeprefix("sbx_").removesuffix("_gumbel")
     (record,) = plan(grid_config({"env": env, "algo": algo, "seeds": [seed], "device": "cpu"}))
     run, tuned = record.config, algorithms.tuned_settings(algo, env)
-    if arm != algo:
+    if arm == "ppo_gumbel":
+        run.settings["policy"] = "rlgumbel:GumbelPolicy"
+    if arm.startswith("sbx_"):
         importlib.import_module("sbx")
         algorithms.ALGORITHMS[algo] = algorithms.ALGORITHMS[algo]._replace(path=f"sbx:{algo.upper()}")
         run.settings = {key: run.settings[key] for key in {"policy", "n_envs", "normalize", *tuned} - {"zoo_steps"}}
@@ -83,7 +85,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--env", nargs="+", default=list(TASKS), choices=TASKS)
     parser.add_argument(
-        "--arms", nargs="+", default=["gumbel_ac", "a2c", "ppo"], choices=["gumbel_ac", "gumbel_sac", *PEERS]
+        "--arms",
+        nargs="+",
+        default=["gumbel_ac", "a2c", "ppo"],
+        choices=["gumbel_ac", "gumbel_sac", "ppo_gumbel", *PEERS],
     )
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000, help="the defaults were tuned on seeds below 100")

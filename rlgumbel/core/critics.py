@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from rlgumbel.core.distribution import Objective
 from rlgumbel.core.factors import Factors
@@ -13,6 +14,8 @@ from rlgumbel.support.names import choose, import_object, public
 
 _SLOPE_UNIT = 0.4
 """Advantages are smaller than values, so they are learned in smaller units, which the optimiser shakes less."""
+_SLOPE_PRIOR = 0.01
+"""On-policy, a choice that is no longer tried drifts back to an ordinary value, so that it will be tried again."""
 _LOADING_SIZE, _GATE_UNIT, _STATE_SHARE_OF_GATES = 0.3, 2.0, 0.02
 """How an interaction varies with the state is learned far more slowly than its mean, which needs less data."""
 
@@ -30,12 +33,14 @@ class Critic(nn.Module):
         weights = {name: parameter.detach() for name, parameter in self.named_parameters()}
         return lambda actions: torch.func.functional_call(self, weights, (features, actions))
 
-    def forward_and_freeze(self, features: Tensor, actions: Tensor, probs: Tensor | None) -> tuple[Tensor, Objective]:
+    def loss_and_frozen(
+        self, features: Tensor, actions: Tensor, targets: Tensor, probs: Tensor | None
+    ) -> tuple[Tensor, Objective]:
         """Both things that an update needs, for critics that can share work between them.
 
         `probs` are those that the actions were drawn from, if they are known.
         """
-        return self(features, actions), self.frozen_at(features)
+        return F.mse_loss(self(features, actions), targets), self.frozen_at(features)
 
 
 class _NetworkCritic(Critic):
@@ -84,14 +89,17 @@ class AdditiveCritic(_NetworkCritic):
         with torch.no_grad():
             return self._frozen(self._terms(self.body(features)))
 
-    def forward_and_freeze(self, features: Tensor, actions: Tensor, probs: Tensor | None) -> tuple[Tensor, Objective]:
+    def loss_and_frozen(
+        self, features: Tensor, actions: Tensor, targets: Tensor, probs: Tensor | None
+    ) -> tuple[Tensor, Objective]:
         terms = self._terms(self.body(features))
         values = self._value(actions - self.uniform, *terms)
-        if probs is not None:
-            # Fitted around the probabilities, the advantages do not put an error in V down to the usual action.
-            usual = self._value(probs - self.uniform, terms[0].detach(), *terms[1:])
-            values = values - (usual - usual.detach())
-        return values, self._frozen(terms)
+        if probs is None:
+            return F.mse_loss(values, targets), self._frozen(terms)
+        # Fitted around the probabilities, the advantages do not put an error in V down to the usual action.
+        usual = self._value(probs - self.uniform, terms[0].detach(), *terms[1:])
+        prior = (terms[1].square() * self.uniform).sum() * (_SLOPE_PRIOR / len(targets))
+        return F.mse_loss(values - (usual - usual.detach()), targets) + prior, self._frozen(terms)
 
 
 @public
@@ -125,7 +133,7 @@ class PairwiseCritic(AdditiveCritic):
 
     def _value(self, centred: Tensor, *terms: Tensor) -> Tensor:
         gates, loadings = terms[2:]
-        first, second = nn.functional.linear(centred, loadings).chunk(2, -1)
+        first, second = F.linear(centred, loadings).chunk(2, -1)
         return super()._value(centred, *terms) + (gates * first * second).sum(-1)
 
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
 from rlgumbel.core.descent import descend
@@ -93,8 +92,9 @@ class Learner(nn.Module):
         policy = self.networks.policy(batch.observations, batch.masks, noise, features)
         probs, log_probs = policy.probs, policy.log_probs if batch.masks is None else policy.finite_log_probs
 
-        values, frozen_critic = self.networks.critic.forward_and_freeze(features, batch.actions, batch.old_probs)
-        critic_loss = F.mse_loss(values, batch.targets)
+        critic_loss, frozen_critic = self.networks.critic.loss_and_frozen(
+            features, batch.actions, batch.targets, batch.old_probs
+        )
 
         # Against the log-probabilities, the policy's own give its entropy and the old ones give KL(old ‖ new).
         # A little of the uniform distribution revives a choice whose probability is too small for entropy to lift.

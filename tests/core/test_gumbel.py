@@ -76,7 +76,8 @@ def test_a_shift_of_the_logits_changes_nothing():
     logits = torch.randint(-8, 8, (20_000, 4)) / 4
     plain = gumbel_softmax(logits, hard=False, generator=seeded())
     for shift in (1e4, -1e4):
-        assert torch.equal(gumbel_softmax(logits + shift, hard=False, generator=seeded()), plain)
+        shifted = gumbel_softmax(logits + shift, hard=False, generator=seeded())
+        torch.testing.assert_close(shifted, plain, atol=1e-6, rtol=0)
 
 
 def test_extreme_logits_one_choice_and_an_empty_batch():

@@ -107,7 +107,7 @@ def test_a_frozen_critic_has_the_critics_values_and_passes_gradient_to_the_actio
     critic, features = critic_class(4, [3, 2]), torch.randn(6, 4, requires_grad=True)
     torch.nn.init.normal_(critic.output.weight)
     actions = torch.rand(6, 5, requires_grad=True)
-    for frozen in (critic.frozen_at(features), critic.forward_and_freeze(features, actions, actions)[1]):
+    for frozen in (critic.frozen_at(features), critic.loss_and_frozen(features, actions, actions[:, 0], actions)[1]):
         torch.testing.assert_close(frozen(actions), critic(features, actions))
         frozen(actions).sum().backward()
     assert actions.grad.abs().min() > 0

@@ -87,7 +87,7 @@ def test_callbacks_see_sb3s_locals_and_can_stop_training(algorithm):
             return True
 
     counter = Counter()
-    model = algorithm("MlpPolicy", "CartPole-v1", seed=0).learn(
+    model = algorithm("MlpPolicy", "CartPole-v1", n_envs=16, seed=0).learn(
         10**5, [counter, StopTrainingOnMaxEpisodes(2)], progress_bar=True
     )
     assert counter.rollouts and model.num_timesteps == 16 * counter.n_calls < 10_000

@@ -135,8 +135,9 @@ def test_diverging_weights_stop_training(algorithm):
         algorithm("MlpPolicy", "CartPole-v1", learning_rate=1e30, seed=0).learn(2000)
 
 
-def test_a_policy_that_is_almost_sure_of_the_wrong_action_recovers(algorithm):
-    model = algorithm("MlpPolicy", make_vec_env(Match, 16), seed=0)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_policy_that_is_almost_sure_of_the_wrong_action_recovers(algorithm, seed):
+    model = algorithm("MlpPolicy", make_vec_env(Match, 16), seed=seed)
     model.policy.networks.head.linear.bias.data[0] = 8
     assert chance_of_best(model) < 0.001
     assert chance_of_best(model.learn(25_000 if algorithm is GumbelAC else 6000)) > 0.5
