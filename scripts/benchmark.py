@@ -20,7 +20,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import A2C, DQN, PPO, SAC
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from torch.distributions import Categorical
@@ -122,7 +122,10 @@ def throughput() -> Iterator[Row]:
     agent = warmed(rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1"), 512)
     diagnosing = partial(diagnose_model, agent, list(rlgumbel.ESTIMATORS))
     yield "diagnosing all 11 estimators", diagnosing, "the 10,000 steps between", partial(agent.learn, 10_000)
-    greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0}  # Random actions would skip the network.
+    greedy: dict[str, Any] = {
+        "exploration_initial_eps": 0,
+        "exploration_final_eps": 0,
+    }  # Random actions would skip the network.
     collecting = learning(rlgumbel.GumbelSAC, learning_starts=10**9)
     yield (
         "16,384 steps of collection",

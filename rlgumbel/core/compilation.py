@@ -54,7 +54,7 @@ class TracedStep:
         return run
 
 
-def _compile(graph: fx.GraphModule, examples: list[Tensor]) -> Callable[..., list[Tensor]] | None:
+def _compile(graph: fx.GraphModule, examples: list[Any]) -> Callable[..., list[Tensor]] | None:
     on_gpu = examples[0].is_cuda
     try:
         with torch.no_grad():

@@ -54,9 +54,10 @@ class _Recorder(TorchDispatchMode):
             return value
         if id(value) not in self._nodes:
             name = f"state_{len(self._nodes)}"
-            (self.state.register_parameter if isinstance(value, nn.Parameter) else self.state.register_buffer)(
-                name, value
-            )
+            if isinstance(value, nn.Parameter):
+                self.state.register_parameter(name, value)
+            else:
+                self.state.register_buffer(name, value)
             self._nodes[id(value)] = value, self.graph.get_attr(name)
         return self._nodes[id(value)][1]
 

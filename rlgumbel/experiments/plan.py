@@ -130,7 +130,7 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
         for key in grid.model_fields_set & {"estimators", "temperature", "critic"}:
             raise ValueError(f"{key} is for gumbel_ac and gumbel_sac, and neither is in this run. Leave it out.")
     estimators = [_named("estimator", text, list(ESTIMATORS)) for text in grid.estimators]
-    critics = [_named("critic", text, list(CRITICS)) for text in grid.critic] or [None]
+    critics = [_named("critic", text, list(CRITICS)) for text in grid.critic]
 
     def for_algo(table: Settings, algo: str) -> Settings:
         plain = {key: value for key, value in table.items() if not isinstance(value, dict) or key.endswith("_kwargs")}
@@ -141,7 +141,7 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
         sweep = dict(_leaves(for_algo(grid.sweep, algo)))
         for key in (key for key, values in sweep.items() if not (isinstance(values, list) and values)):
             raise ValueError(f"The sweep of {key} must be a list of values, such as [0.001, 0.003].")
-        head: list[list[Any]] = [estimators, grid.temperature, critics] if is_ours(algo) else [[None]] * 3
+        head: list[list[Any]] = [estimators, grid.temperature, critics or [None]] if is_ours(algo) else [[None]] * 3
         axes = [*head, *sweep.values()]
         _check_size((len(arms) + math.prod(map(len, axes))) * runs_per_arm)
         for estimator, temperature, critic, *values in itertools.product(*axes):
