@@ -44,6 +44,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
     The entropy weight starts at `ent_coef`, and is tuned until the entropy is the share `target_entropy` of
     the most that the legal choices allow; with `target_entropy=None` it stays fixed. `train_freq=None` and
     `gradient_steps=None` give `updates_per_step` updates a transition, however many environments there are.
+    `n_steps=None` shortens the returns as the run goes on.
     Other keywords, such as `estimator`, `critic`, `seed` and `policy_kwargs`, are those of `GumbelAlgorithm`.
     """
 
