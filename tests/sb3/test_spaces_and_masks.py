@@ -101,7 +101,9 @@ def test_targets_use_the_next_states_mask(algorithm, critic):
             observation, _, terminated, truncated, _ = self.env.step(action)
             return observation, 4.0 * action, terminated, truncated, {"action_mask": [1, 0]}
 
-    model = algorithm("MlpPolicy", make_vec_env(lambda: Tempting(Cycle()), 16), gamma=0.9, critic=critic, seed=0)
+    # The answer rests on the value of action 0 in state 0, so the policy must keep trying it.
+    env = make_vec_env(lambda: Tempting(Cycle()), 16)
+    model = algorithm("MlpPolicy", env, gamma=0.9, ent_coef=3, critic=critic, seed=0)
     model.learn(3 * steps(algorithm))
     value = model.policy.networks.critic(torch.eye(2)[:1], torch.eye(2)[1:]).item() * model.learner.return_scale.unit
     assert value == pytest.approx(4, abs=0.4)
