@@ -122,10 +122,8 @@ def throughput() -> Iterator[Row]:
     agent = warmed(rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1"), 512)
     diagnosing = partial(diagnose_model, agent, list(rlgumbel.ESTIMATORS))
     yield "diagnosing all 11 estimators", diagnosing, "the 10,000 steps between", partial(agent.learn, 10_000)
-    greedy: dict[str, Any] = {
-        "exploration_initial_eps": 0,
-        "exploration_final_eps": 0,
-    }  # Random actions would skip the network.
+    # Random actions would skip the network.
+    greedy: dict[str, Any] = {"exploration_initial_eps": 0, "exploration_final_eps": 0}
     collecting = learning(rlgumbel.GumbelSAC, learning_starts=10**9)
     yield (
         "16,384 steps of collection",

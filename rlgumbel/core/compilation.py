@@ -67,7 +67,7 @@ def _compile(graph: fx.GraphModule, examples: list[Any]) -> Callable[..., list[T
 
 
 def _leaves(tree: Any) -> list[Tensor]:
-    """The tensors in nested tuples, lists and dictionaries. torch's pytree would add a fifth to a small update."""
+    """The tensors in nested tuples, lists and dictionaries. torch's pytree is too slow for a small update."""
     if isinstance(tree, Tensor):
         return [tree]
     return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree or ()) for leaf in _leaves(branch)]

@@ -53,7 +53,7 @@ class GridConfig(_Shared):
     algo: Names = ["gumbel_ac"]
     estimators: Annotated[Names, Field(min_length=1)] = ["gumbel_st"]
     temperature: Annotated[list[TemperatureSpec], BeforeValidator(_listed), Field(min_length=1)] = [1.0]
-    critic: Names = []
+    critic: Annotated[Names, Field(min_length=1)] = []
     baselines: Names = []
     seeds: Positive | Annotated[list[Seed], Field(min_length=1)] = 5
     sweep: Settings = {}

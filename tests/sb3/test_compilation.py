@@ -36,12 +36,23 @@ def test_compiled_and_eager_training_agree():
     torch.testing.assert_close(compiled.policy.state_dict(), eager.policy.state_dict(), atol=1e-5, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("error:Training goes on uncompiled")
+def test_compiled_and_eager_training_agree_on_policy_with_masks():
+    settings = {"policy_kwargs": SGD | {"net_arch": [16]}, "learning_rate": 0.05, "temperature": "linear(2, 1, 1024)"}
+    eager, compiled = (
+        rlgumbel.GumbelAC("MlpPolicy", make_vec_env(Masked, 4), compile=compile, seed=0, **settings).learn(1024)
+        for compile in (False, True)
+    )
+    torch.testing.assert_close(compiled.policy.state_dict(), eager.policy.state_dict(), atol=1e-4, rtol=1e-3)
+
+
 def test_training_goes_on_without_a_compiler(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     no_compiler = torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",), "fx_graph_cache": False})
     with no_compiler, pytest.warns(UserWarning, match="uncompiled"):
         model = trained(True)
-    torch.testing.assert_close(model.policy.state_dict(), trained(False).policy.state_dict(), atol=1e-5, rtol=1e-3)
+    monkeypatch.setattr(runtime, "_UPDATES_THAT_REPAY_TRACING", 0)
+    torch.testing.assert_close(model.policy.state_dict(), trained(False).policy.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("critic", ["pairwise", "joint"])
