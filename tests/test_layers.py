@@ -11,8 +11,8 @@ PACKAGE = Path(rlgumbel.__file__).parent
 # Each layer with the packages that only it and the layers above it may import.
 LAYERS = [
     ({"support"}, set()),
-    ({"core"}, {"torch"}),
-    ({"spaces", "envs"}, {"gymnasium", "numpy"}),
+    ({"core"}, {"torch", "numpy"}),
+    ({"spaces", "envs"}, {"gymnasium"}),
     ({"sb3"}, {"stable_baselines3", "psutil"}),
 ]
 

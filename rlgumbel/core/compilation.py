@@ -5,18 +5,22 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from rlgumbel.core.noise import Noise
-from rlgumbel.core.tracing import replayed, trace
+from rlgumbel.core.replay import replayed
+from rlgumbel.core.tracing import Tape, graph_of, record
+
+_MOST_SHAPES = 4
+"""Each keeps memory of its own, and a growing rollout leaves its earlier shapes behind."""
 
 
 class TracedStep:
     """Stands in for `step(*inputs, noise)`, and gives the same results from the same noise.
 
     The step is traced once for each shape of its inputs, so it must not branch on values or keep Python state. Its
-    noise is drawn beforehand, since compiled code takes no generator. The graph runs torch's own kernels one by one,
-    unless it is `compiled` and a C++ compiler is at hand.
+    noise is drawn beforehand, since compiled code takes no generator. Its kernels are replayed one by one, unless it
+    is `compiled` and a C++ compiler is at hand. A call may write over what the last one returned.
     """
 
     def __init__(self, step: Callable[..., Any], *, compiled: bool) -> None:
@@ -27,6 +31,8 @@ class TracedStep:
         inputs = [leaf.contiguous() for leaf in _leaves(arguments[:-1])]
         kinds = tuple([(each.shape, each.dtype) for each in inputs])
         if kinds not in self._by_shape:
+            if len(self._by_shape) == _MOST_SHAPES:
+                del self._by_shape[next(iter(self._by_shape))]
             self._by_shape[kinds] = self._prepare(arguments[:-1], inputs)
         return self._by_shape[kinds](inputs, arguments[-1])
 
@@ -42,28 +48,33 @@ class TracedStep:
             return _leaves(self.step(*_shaped_like(arguments, given), lambda *_: next(given)))
 
         output = self.step(*arguments, note_what_is_wanted)
-        examples = [each.clone() for each in examples] + wanted
-        graph = trace(flat, examples)
-        runs = (self.compiled and _compile(graph, examples)) or replayed(graph)
+        tape = record(flat, [each.clone() for each in examples] + wanted)
+        runs = (self.compiled and _compile(tape)) or replayed(tape)
 
         def run(inputs: list[Tensor], noise: Noise) -> Any:
-            with torch.inference_mode():
-                outputs = runs(*inputs, *[noise(like.shape, like) for like in wanted])
+            outputs = runs(*inputs, *[noise(like.shape, like) for like in wanted])
             return _shaped_like(output, iter(outputs))
 
         return run
 
 
-def _compile(graph: fx.GraphModule, examples: list[Any]) -> Callable[..., list[Tensor]] | None:
-    on_gpu = examples[0].is_cuda
+def _compile(tape: Tape) -> Callable[..., list[Tensor]] | None:
+    graph, on_gpu = graph_of(tape, {torch.ops.aten.tanh.default: _tanh}), tape.inputs[0].is_cuda
     try:
         with torch.no_grad():
-            compiled = torch._inductor.compile(graph, examples, {"triton.cudagraphs": on_gpu, "size_asserts": False})
+            options = {"triton.cudagraphs": on_gpu, "size_asserts": False}
+            compiled = torch._inductor.compile(graph, list(tape.inputs), options)
     except torch._dynamo.exc.BackendCompilerFailed as error:
         warnings.warn(f"Training goes on uncompiled. {str(error).splitlines()[0]}", stacklevel=2)
         return None
+    compiled = torch.inference_mode()(compiled)
     # A CUDA graph writes its next outputs over these.
     return (lambda *inputs: [each.clone() for each in compiled(*inputs)]) if on_gpu else compiled
+
+
+def _tanh(values: Tensor) -> Tensor:
+    """The compiler's tanh takes six times as long as its sigmoid."""
+    return 2 * (2 * values).sigmoid() - 1
 
 
 def _leaves(tree: Any) -> list[Tensor]:

@@ -8,7 +8,6 @@ from torch import Tensor
 
 _LARGE_PRODUCT = 2**21
 """From this many multiplications, oneDNN's matrix product repays its set-up. On AMD it has twice MKL's speed."""
-_LARGE_TANH = 2**13
 
 # The compiler takes oneDNN's operator with constant weights only, so it gets the operator under a name of ours.
 torch.library.define("rlgumbel::linear", "(Tensor inputs, Tensor weight, Tensor? bias) -> Tensor")
@@ -31,13 +30,7 @@ def _product(bias: Tensor | None, left: Tensor, right: Tensor, **scales: float) 
     return torch.ops.rlgumbel.linear(left.contiguous(), right.t().contiguous(), bias)
 
 
-def _tanh(values: Tensor) -> Any:
-    """torch's tanh takes six times as long as its sigmoid."""
-    return (2 * values).sigmoid_().mul_(2).sub_(1) if values.numel() >= _LARGE_TANH else NotImplemented
-
-
 CPU_KERNELS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.addmm.default: _product,
     torch.ops.aten.mm.default: lambda left, right: _product(None, left, right),
-    torch.ops.aten.tanh.default: _tanh,
 }

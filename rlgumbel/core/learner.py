@@ -1,6 +1,7 @@
 """The update that both algorithms share."""
 
 from collections.abc import Callable
+from operator import itemgetter, methodcaller
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,14 @@ class Batch(NamedTuple):
     """The policy to stay close to, if any."""
 
     def rows(self, index: Tensor | slice) -> "Batch":
-        return Batch(*(map_leaves(lambda column: column[index], field) for field in self))
+        take = itemgetter(index) if isinstance(index, slice) else methodcaller("index_select", 0, index)
+        return Batch(*[map_leaves(take, field) for field in self])
+
+    def split(self, count: int) -> list["Batch"]:
+        """`count` batches of one size. Rows that are left over are left out."""
+        size, rest = divmod(len(self.targets), count)
+        cut = [map_leaves(methodcaller("split_with_sizes", [size] * count + [rest]), field) for field in self]
+        return [Batch(*[map_leaves(itemgetter(index), field) for field in cut]) for index in range(count)]
 
 
 class Weights(NamedTuple):
@@ -75,7 +83,8 @@ class Learner(nn.Module):
         self.register_buffer("advantage_size", torch.zeros(()))
         self.register_buffer("entropy_weight", torch.tensor(float(entropy_weight)))
         self.step: Callable[[Batch, Weights, Noise], Outcome] = self.differentiate
-        """`differentiate`, or a traced form of it."""
+        self.survey: Callable[[Batch, Noise], tuple[Tensor, Tensor]] = self.advantages
+        """`differentiate` and `advantages`, or traced forms of them."""
         self.last_batch: Batch | None = None
         self.last_outcome: Outcome | None = None
 
@@ -128,10 +137,14 @@ class Learner(nn.Module):
         return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard())
 
     @torch.no_grad()
+    def advantages(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
+        """How far the targets lie from the policy's value, and the policy's probabilities."""
+        features = self.networks.extractor(batch.observations)
+        probs = self.networks.policy(batch.observations, batch.masks, noise, features).probs
+        return (batch.targets - self.networks.critic(features, probs)).std(correction=0), probs
+
     def measure_advantages(self, batch: Batch, rate: float) -> Tensor:
         """Move `advantage_size` by `rate` toward this batch's, and return the policy's probabilities on it."""
-        features = self.networks.extractor(batch.observations)
-        probs = self.networks.policy(batch.observations, batch.masks, self.noise, features).probs
-        size = (batch.targets - self.networks.critic(features, probs)).std(correction=0)
+        size, probs = self.survey(batch, self.noise)
         self.advantage_size.lerp_(size, rate if self.advantage_size > 0 else 1.0)
         return probs

@@ -1,8 +1,8 @@
-"""Recording the kernels that a function runs, backward passes included, as a graph that runs them again."""
+"""Recording the kernels that a function runs, backward passes included."""
 
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
@@ -10,56 +10,57 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlgumbel.core.cpu_kernels import CPU_KERNELS
 
-_ATEN = torch.ops.aten
-_SAME_IN_PYTHON = {
-    *("add", "addmm", "cat", "clamp", "div", "exp", "log", "log_", "max", "mm", "mul", "neg", "neg_", "permute"),
-    *("relu", "sigmoid", "squeeze", "sub", "sum", "t", "tanh", "unsqueeze", "native_layer_norm"),
-}
-"""Operators whose function in `torch` takes the same arguments, and is quicker to call."""
+
+class Entry(NamedTuple):
+    kernel: Any
+    args: tuple
+    kwargs: dict[str, Any]
+    result: Any
 
 
-def trace(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> fx.GraphModule:
-    """Any other tensor that `function` reads, such as a weight, is read afresh each time that the graph runs.
+class Tape(NamedTuple):
+    """One call of a function. It holds every tensor that the call made, so a tensor's `id` is its name."""
 
-    This is `make_fx` with no record of shapes, which makes it fast enough to repay a run of a hundred updates.
-    """
-    recorder = _Recorder(inputs)
-    with recorder:
+    inputs: list[Tensor]
+    entries: list[Entry]
+    outputs: list[Tensor]
+
+    @property
+    def made(self) -> list[Tensor]:
+        return [tensor for entry in self.entries for tensor in tensors_in(entry.result)]
+
+    @property
+    def state(self) -> list[Tensor]:
+        """The tensors, such as weights, that the function read without being given them."""
+        known, found = set(map(id, self.inputs)), []
+        for _, args, kwargs, result in self.entries:
+            for tensor in tensors_in((args, kwargs)):
+                if id(tensor) not in known:
+                    found.append(tensor)
+                    known.add(id(tensor))
+            known.update(map(id, tensors_in(result)))
+        return found
+
+
+def tensors_in(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    elif isinstance(tree, (tuple, list, dict)):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from tensors_in(branch)
+
+
+def record(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> Tape:
+    """This is `make_fx` with no record of shapes, which makes it fast enough to repay a run of a hundred updates."""
+    with _Recorder() as recorder:
         outputs = function(*inputs)
-    recorder.graph.output([recorder.node_of(output) for output in outputs])
-    return fx.GraphModule(recorder.state, recorder.graph)
-
-
-def replayed(module: fx.GraphModule) -> Callable[..., list[Tensor]]:
-    """Runs the graph with none of the cost of modules and autograd, which on a small network is half of the whole."""
-    for node in module.graph.nodes:
-        name = getattr(node.target, "_opname", None)
-        if name in _SAME_IN_PYTHON:
-            node.target = getattr(torch, name)
-    module.recompile()
-    return module.forward
+    return Tape(inputs, recorder.entries, outputs)
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, inputs: list[Tensor]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.graph, self.state = fx.Graph(), nn.Module()
-        # Holding each tensor keeps its id from being used again.
-        self._nodes = {id(each): (each, self.graph.placeholder(f"input_{i}")) for i, each in enumerate(inputs)}
-
-    def node_of(self, value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return [self.node_of(each) for each in value]
-        if not isinstance(value, Tensor):
-            return value
-        if id(value) not in self._nodes:
-            name = f"state_{len(self._nodes)}"
-            if isinstance(value, nn.Parameter):
-                self.state.register_parameter(name, value)
-            else:
-                self.state.register_buffer(name, value)
-            self._nodes[id(value)] = value, self.graph.get_attr(name)
-        return self._nodes[id(value)][1]
+        self.entries: list[Entry] = []
 
     def __torch_dispatch__(self, kernel: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
@@ -68,16 +69,30 @@ class _Recorder(TorchDispatchMode):
                 result = CPU_KERNELS[kernel](*args, **kwargs)
             if result is not NotImplemented:
                 return result
-        result, sources = kernel(*args, **kwargs), self.node_of(args)
-        if kernel is _ATEN.detach.default:
-            node = sources[0]
-        elif kernel is _ATEN.t.default and sources[0].target is kernel:
-            node = sources[0].args[0]
-        else:
-            node = self.graph.call_function(kernel, tuple(sources), {k: self.node_of(v) for k, v in kwargs.items()})
+        self.entries.append(Entry(kernel, args, kwargs, kernel(*args, **kwargs)))
+        return self.entries[-1].result
+
+
+def graph_of(tape: Tape, instead: dict[Any, Callable[..., Any]]) -> fx.GraphModule:
+    """A graph that reads the state afresh each time that it runs. `instead` replaces kernels."""
+    graph, state = fx.Graph(), nn.Module()
+    nodes = {id(tensor): graph.placeholder(f"input_{index}") for index, tensor in enumerate(tape.inputs)}
+    for index, tensor in enumerate(tape.state):
+        register: Any = state.register_parameter if isinstance(tensor, nn.Parameter) else state.register_buffer
+        register(f"state_{index}", tensor)
+        nodes[id(tensor)] = graph.get_attr(f"state_{index}")
+
+    def as_nodes(tree: Any) -> Any:
+        return fx.node.map_aggregate(tree, lambda value: nodes[id(value)] if isinstance(value, Tensor) else value)
+
+    for kernel, args, kwargs, result in tape.entries:
+        if kernel is torch.ops.aten.detach.default:
+            nodes[id(result)] = as_nodes(args[0])
+            continue
+        node = graph.call_function(instead.get(kernel, kernel), as_nodes(args), as_nodes(kwargs))
         if isinstance(result, Tensor):
-            self._nodes[id(result)] = result, node
+            nodes[id(result)] = node
         else:
-            for index, part in enumerate(result):
-                self._nodes[id(part)] = part, self.graph.call_function(operator.getitem, (node, index))
-        return result
+            nodes |= {id(part): graph.call_function(operator.getitem, (node, i)) for i, part in enumerate(result)}
+    graph.output(as_nodes(tape.outputs))
+    return fx.GraphModule(state, graph)

@@ -148,8 +148,9 @@ class GumbelAlgorithm(BaseAlgorithm):
             entropy_weight=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
         ).to(self.device)
-        self._exploration = HeldNoise(self.n_envs, self.longest_hold, self._rng)
+        self._exploration = HeldNoise((self.n_envs, policy.codec.width), self.longest_hold, self._rng)
         self._act: Callable[..., Tensor] = self.policy.act
+        self._bootstrap: Callable[..., Tensor] = self._values
 
     # Learning
 
@@ -184,7 +185,9 @@ class GumbelAlgorithm(BaseAlgorithm):
 
     def _choose_steps(self, pace: Pace) -> None:
         self.learner.step = paced(self.learner.step, pace)
-        self._act = paced(self._act, min(pace, Pace.TRACED))
+        pace = min(pace, Pace.TRACED)  # The rest would not repay compiling.
+        self.learner.survey = paced(self.learner.survey, pace)
+        self._bootstrap, self._act = paced(self._bootstrap, pace), paced(self._act, pace)
 
     def _run_name(self) -> str:
         estimator = self.policy.networks.head.estimator
@@ -212,7 +215,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         callback.on_rollout_start()
         for n_steps in range(n_rows):  # noqa: B007 (callbacks read SB3's names from the locals)
             observations = keyed(self._last_obs, self.observation_space)
-            indices = self._act(tensors(observations), tensors(self._last_masks), noise).cpu().numpy()
+            indices = self._act(tensors(observations), tensors(self._last_masks), noise).numpy(force=True)
             actions = env.codec.decode(indices)
             new_obs, rewards, dones, infos = env.step(actions)
             self.num_timesteps += env.num_envs
@@ -272,12 +275,12 @@ class GumbelAlgorithm(BaseAlgorithm):
 
     def _fit(self, batch: Batch, n_batches: int) -> None:
         """Make an update on each of `n_batches` equal slices of `batch`."""
-        weights, size = self.learner.weights, len(batch.targets) // n_batches
+        weights = self.learner.weights
         self.policy.set_training_mode(True)
-        for index in range(n_batches):
-            outcome = self.learner.update(batch.rows(slice(index * size, (index + 1) * size)), weights)
+        for part in batch.split(n_batches):
+            outcome = self.learner.update(part, weights)
         self.policy.set_training_mode(False)
-        if not math.isfinite(outcome.critic_loss + outcome.actor_loss):
+        if not math.isfinite(outcome.critic_loss.item() + outcome.actor_loss.item()):
             raise ValueError(f"The losses are NaN or infinite at step {self.num_timesteps}. Lower the learning_rate.")
         self._n_updates += n_batches
         if self._compiles_later and self._n_updates >= UPDATES_BEFORE_COMPILING:
@@ -313,7 +316,8 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_rng", "_compiles_later", "_exploration", "_act", "_device_is_auto"]
+        ours = ["_rng", "_compiles_later", "_exploration", "_act", "_bootstrap", "_device_is_auto"]
+        return [*super()._excluded_save_params(), *ours]
 
     def save(
         self, path: saving.File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None

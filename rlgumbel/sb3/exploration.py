@@ -1,5 +1,7 @@
 """Gumbel noise that lasts for more than a step."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,6 +9,7 @@ from torch import Tensor
 _HOLD_EXPONENT = 2.0
 _STEPS_BEFORE_HOLDING = 10_000
 """Holding blurs what one action is worth, so a task that is solved in this many steps is spared it."""
+_NUMBERS_AT_ONCE = 2**12
 
 
 class HeldNoise:
@@ -16,18 +19,36 @@ class HeldNoise:
     action (Dabney, Ostrovski and Barreto 2021). Where it is decided, the noise changes nothing.
     """
 
-    def __init__(self, n_envs: int, longest: int, rng: np.random.Generator) -> None:
-        self._longest, self._rng = longest, rng
-        self._steps_left = np.zeros(n_envs, dtype=int)
-        self._held: np.ndarray | None = None
+    def __init__(self, shape: tuple[int, int], longest: int, rng: np.random.Generator) -> None:
+        self._shape, self._longest, self._rng = shape, longest, rng
+        self._step, self._holding = 0, False
+        self._due_at = np.zeros((shape[0], 1), dtype=int)
+        self._held = np.zeros(shape, np.float32)
+        self._as_tensor = torch.from_numpy(self._held)
+        self._drawn: Iterator[tuple[np.ndarray, np.ndarray]] = iter(())
 
     def after_step(self, ended: np.ndarray, steps_taken: int) -> None:
         """A new episode starts with new noise."""
-        self._steps_left[ended | (steps_taken < _STEPS_BEFORE_HOLDING)] = 0
+        self._holding = self._longest > 1 and steps_taken >= _STEPS_BEFORE_HOLDING
+        if self._holding:
+            self._due_at[ended] = 0
 
     def __call__(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        fresh, due = self._rng.random(shape, np.float32), self._steps_left <= 0
-        self._held = fresh if self._held is None else np.where(due[:, None], fresh, self._held)
-        holds = np.minimum(self._rng.zipf(_HOLD_EXPONENT, len(due)), self._longest)
-        self._steps_left = np.where(due, holds, self._steps_left) - 1
-        return torch.as_tensor(self._held, dtype=like.dtype, device=like.device)
+        """The next call writes over the result."""
+        self._step += 1
+        fresh, ends = next(self._drawn, None) or self._draw_ahead()
+        if self._holding:
+            due = self._due_at <= self._step
+            np.copyto(self._held, fresh, where=due)
+            np.copyto(self._due_at, ends, where=due)
+        else:
+            np.copyto(self._held, fresh)
+        return self._as_tensor if like.is_cpu else self._as_tensor.to(like.device)
+
+    def _draw_ahead(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each of the coming steps, new noise and the step at which it would end. Returns the first."""
+        steps = max(1, _NUMBERS_AT_ONCE // self._held.size)
+        holds = np.minimum(self._rng.zipf(_HOLD_EXPONENT, (steps, *self._due_at.shape)), self._longest)
+        ends = holds + np.arange(self._step, self._step + steps)[:, None, None]
+        self._drawn = zip(self._rng.random((steps, *self._shape), np.float32), ends, strict=True)
+        return next(self._drawn)

@@ -2,7 +2,6 @@
 
 import copy
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -17,7 +16,6 @@ from rlgumbel.sb3 import saving
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.policies import MlpPolicy
-from rlgumbel.sb3.runtime import Pace, paced
 from rlgumbel.spaces.observations import arrays_in
 from rlgumbel.support.names import check_range, public
 
@@ -132,11 +130,6 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         networks = self.policy.networks
         self._critic = nn.ModuleDict({"extractor": networks.extractor, "critic": networks.critic})
         self.target = copy.deepcopy(self._critic).requires_grad_(False).eval()
-        self._target_values: Callable[..., Tensor] = self._values
-
-    def _choose_steps(self, pace: Pace) -> None:
-        super()._choose_steps(pace)
-        self._target_values = paced(self._target_values, pace)
 
     def _on_reset(self) -> None:
         super()._on_reset()
@@ -202,7 +195,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             rows = self._as_seen(buffer.sample(count * batch_size, n_steps, self.gamma, self._rng, self._rescaled))
             targets = rows["rewards"] / learner.return_scale.unit
             if rows["discounts"].any():
-                values = self._target_values(rows["next_observations"], rows.get("next_masks"), learner.noise)
+                values = self._bootstrap(rows["next_observations"], rows.get("next_masks"), learner.noise)
                 targets += rows["discounts"] * values
             batch = self._batch(rows, targets)
 
@@ -240,7 +233,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         return [*super()._get_torch_save_params()[0], "target"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_critic", "_target_values"]
+        return [*super()._excluded_save_params(), "_critic"]
 
     def save_replay_buffer(self, path: saving.File) -> None:
         """Write the filled part of the buffer, atomically, as NumPy arrays with no pickle."""

@@ -110,10 +110,8 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         flat = map_leaves(lambda column: column.flatten(0, 1), rows)
 
         rewards = rows["rewards"] / learner.return_scale.unit
-        next_values = self._values(flat["next_observations"], flat.get("next_masks"), learner.noise).view_as(rewards)
-        targets = lambda_returns(
-            rewards, next_values, self.gamma * ~rows["terminated"], ~rows["ended"], self.gae_lambda
-        )
+        values = self._bootstrap(flat["next_observations"], flat.get("next_masks"), learner.noise).view_as(rewards)
+        targets = lambda_returns(rewards, values, self.gamma * ~rows["terminated"], ~rows["ended"], self.gae_lambda)
         batch = self._batch(flat, targets.flatten())
         if not flat["real"].all():
             real = flat["real"].nonzero()[:, 0]

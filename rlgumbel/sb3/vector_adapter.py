@@ -59,7 +59,8 @@ class VectorAdapter(VecEnv):
         return observations, np.array(rewards, dtype=np.float32), dones, infos
 
     def _end_episodes(self, observations: Any, dones: np.ndarray, terminated: np.ndarray, infos: list[dict]) -> Any:
-        rows = list(iterate(self.env.observation_space, observations))
+        is_array = isinstance(observations, np.ndarray)
+        rows = observations if is_array else list(iterate(self.env.observation_space, observations))
         reset_infos = infos
         if self._mode == AutoresetMode.DISABLED:
             observations, info = self.env.reset(options={"reset_mask": dones.copy()})

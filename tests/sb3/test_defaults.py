@@ -30,10 +30,10 @@ def test_rollouts_grow_unless_their_length_is_given(n_steps, taken, rollout):
 
 
 def draws(longest, ended=False, steps_taken=10**6):
-    noise, rows = HeldNoise(500, longest, np.random.default_rng(0)), []
+    noise, rows = HeldNoise((500, 2), longest, np.random.default_rng(0)), []
     for _ in range(200):
         noise.after_step(np.full(500, ended), steps_taken)
-        rows.append(noise((500, 2), torch.zeros(())))
+        rows.append(noise((500, 2), torch.zeros(())).clone())
     return torch.stack(rows)
 
 
