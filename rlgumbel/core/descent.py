@@ -14,7 +14,7 @@ def descend(optimizer: torch.optim.Optimizer, gradients: list[Tensor], max_norm:
     if max_norm is not None:
         for group in groups:
             nn.utils.clip_grad_norm_(group["params"], max_norm)
-    fused_adam = type(optimizer) is torch.optim.Adam and optimizer.defaults["fused"]
+    fused_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and optimizer.defaults["fused"]
     if fused_adam and len(optimizer.state) == len(gradients) and not optimizer.defaults["amsgrad"]:
         for group in groups:
             _adam_step(group, [optimizer.state[parameter] for parameter in group["params"]])

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from rlgumbel.core.inverse_cdf import standard_gumbel
+from rlgumbel.core.inverse_cdf import minus_gumbel_
 from rlgumbel.core.temperature import checked_temperature
 
 _ORDINARY_LOGIT = 64.0
@@ -71,16 +71,17 @@ def _perturb(logits: Tensor, mask: Tensor | None, generator: torch.Generator | N
     logits = prepare_logits(logits, mask)
     if logits.ndim == 0 or logits.shape[-1] == 0:
         raise ValueError(f"logits need a last axis with at least one choice, got shape {tuple(logits.shape)}.")
-    noise = standard_gumbel(torch.rand(logits.shape, generator=generator, dtype=logits.dtype, device=logits.device))
+    uniform = torch.rand(logits.shape, generator=generator, dtype=logits.dtype, device=logits.device)
+    minus_noise = minus_gumbel_(uniform)
     if not torch.compiler.is_compiling():
-        perturbed = logits + noise
+        perturbed = logits - minus_noise
         largest, winner = perturbed.detach().max(-1, True)
         # Ordinary logits need no shift, and this one test shows that they are finite too.
         if not largest.numel() or torch.linalg.vector_norm(largest, math.inf).item() < _ORDINARY_LOGIT:
             return perturbed, largest, winner
     shift = logits.detach().amax(-1, keepdim=True)
     check_largest(shift)
-    perturbed = logits - shift + noise
+    perturbed = logits - shift - minus_noise
     return perturbed, *perturbed.detach().max(-1, True)
 
 

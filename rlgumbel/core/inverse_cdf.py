@@ -9,8 +9,13 @@ import torch
 from torch import Tensor
 
 
-def _positive(uniform: Tensor) -> Tensor:
-    return uniform.clamp(min=torch.finfo(uniform.dtype).tiny)
+def _exponential_(uniform: Tensor) -> Tensor:
+    return uniform.clamp_min_(torch.finfo(uniform.dtype).tiny).log_().neg_()
+
+
+def minus_gumbel_(uniform: Tensor) -> Tensor:
+    """The logarithm of an exponential, written over `uniform`."""
+    return _exponential_(uniform).log_()
 
 
 def sample_inverse_cdf(
@@ -30,7 +35,7 @@ def discrete_icdf(uniform: Tensor, probs: Tensor) -> Tensor:
 
 def exponential_from_uniform(uniform: Tensor, rate: float | Tensor = 1.0) -> Tensor:
     """Exponential(rate), as −ln(U) / rate. U and 1 − U have the same distribution, so this is the inverse CDF."""
-    standard = _positive(uniform).log_().neg_()
+    standard = _exponential_(uniform.clone())
     return standard if isinstance(rate, float) and rate == 1.0 else standard / rate
 
 
@@ -42,7 +47,7 @@ def geometric_from_uniform(uniform: Tensor, p: float | Tensor) -> Tensor:
 
 def standard_gumbel(uniform: Tensor) -> Tensor:
     """Gumbel(0, 1), as minus the logarithm of an exponential."""
-    return exponential_from_uniform(uniform).log().neg_()
+    return minus_gumbel_(uniform.clone()).neg_()
 
 
 def gumbel_icdf(uniform: Tensor, loc: float | Tensor = 0.0, scale: float | Tensor = 1.0) -> Tensor:

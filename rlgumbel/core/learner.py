@@ -12,7 +12,9 @@ from rlgumbel.core.descent import descend
 from rlgumbel.core.noise import Noise, noise_from
 from rlgumbel.core.normalization import ReturnScale
 
-_UNIFORM_SHARE = 0.3
+_UNIFORM_SHARE = 2.0
+"""It tries each choice in inverse proportion to its disadvantage, so that a wrong value is found out. The factors
+share it, since one bad choice spoils a whole action."""
 _SMALLEST_ADVANTAGE = 1e-2
 """In units of the return's size. Differences below it are the critic's own noise."""
 
@@ -106,9 +108,9 @@ class Learner(nn.Module):
         )
 
         # Against the log-probabilities, the policy's own give its entropy and the old ones give KL(old ‖ new).
-        # A little of the uniform distribution revives a choice whose probability is too small for entropy to lift.
+        # The uniform distribution revives a choice whose probability is too small for entropy to lift.
         uniform = policy.factors.uniform if batch.masks is None else policy.factors.uniform * batch.masks
-        penalty = weights.entropy * (probs - _UNIFORM_SHARE * uniform)
+        penalty = weights.entropy * (probs - _UNIFORM_SHARE / policy.factors.count * uniform)
         if batch.old_probs is not None:
             penalty = penalty - weights.kl * batch.old_probs
         actor_loss = (penalty * log_probs).sum() - weights.value * policy.expectation(frozen_critic).sum()

@@ -34,7 +34,7 @@ class Standardize(nn.Module):
         self.scale.copy_(torch.where(varied, self.variance.rsqrt(), 1.0))
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values.float() - self.mean) * self.scale).clamp_(-_CLIP, _CLIP)
+        return values.float().sub(self.mean).mul_(self.scale).clamp_(-_CLIP, _CLIP)
 
 
 class ReturnScale(nn.Module):

@@ -30,7 +30,7 @@ def numpy_calls(name: str, args: Any, kwargs: Any, results: list[Tensor]) -> lis
     if name in ("new_zeros", "ones_like"):
         return [partial(results[0].numpy().fill, name == "ones_like")]
     tensors = [each for each in (*args, results[0]) if isinstance(each, Tensor)]
-    if kwargs or any(each.dtype != torch.float32 or not each.numel() for each in tensors):
+    if (kwargs and name != "clone") or any(each.dtype != torch.float32 or not each.numel() for each in tensors):
         return []
     arrays: Any = [each.numpy() if isinstance(each, Tensor) else each for each in args]
     outs: Any = [None if each is None else each.numpy() for each in results]
@@ -38,7 +38,9 @@ def numpy_calls(name: str, args: Any, kwargs: Any, results: list[Tensor]) -> lis
     small = name == "tanh" or all(each.numel() <= _SMALL_ARRAY for each in tensors)
     if name in _UFUNCS and small and len(args) == _UFUNCS[name].nin:
         return [partial(_UFUNCS[name], *map(_as_array, arrays), *outs)]
-    if name == "clamp" and small:
+    if name == "clone" and small:
+        return [partial(np.copyto, *outs, *arrays)]
+    if name in ("clamp", "clamp_min") and small:
         return _clamp(*outs, *arrays)
     return _WITH_PRODUCTS[name](*outs, *arrays) if name in _WITH_PRODUCTS else []
 

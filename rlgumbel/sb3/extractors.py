@@ -46,16 +46,18 @@ class Preprocessor(nn.Module):
     Bits and three-axis grids keep their values.
     """
 
+    _only: nn.Module
+
     def __init__(self, space: spaces.Space, *, normalize_images: bool, normalize_observations: bool) -> None:
         super().__init__()
         leaves = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = list(leaves) if isinstance(space, spaces.Dict) else None
         self.steps = nn.ModuleList(_step(leaf, normalize_images, normalize_observations) for leaf in leaves.values())
+        vars(self)["_only"] = self.steps[0]  # Past a module's slow lookups, which would be a twentieth of `predict`.
 
     def forward(self, observations: Any) -> Observations:
         if self.keys is None:
-            (step,) = self.steps
-            return step(observations)
+            return self._only.forward(observations)
         return {key: step(observations[key]) for key, step in zip(self.keys, self.steps, strict=True)}
 
     def observe(self, observations: Any) -> None:

@@ -20,7 +20,7 @@ from rlgumbel.spaces.observations import arrays_in
 from rlgumbel.support.names import check_range, public
 
 TRANSITIONS_BETWEEN_UPDATES = 32
-ENTROPY_WEIGHT_BOUNDS = (1e-3, 10.0)
+ENTROPY_WEIGHT_BOUNDS = (1e-4, 10.0)
 _ENTROPY_WEIGHT_RATE = 0.01
 _ENTROPY_SHARE_OF_ONE_FACTOR = 0.25
 """The factors' noise adds up in the return, so the more there are, the less each explores."""
@@ -64,11 +64,11 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         buffer_size: int = 1_000_000,
         learning_starts: int = 256,
         batch_size: int = 256,
-        updates_per_step: float = 0.25,
+        updates_per_step: float = 0.5,
         train_freq: int | None = None,
         gradient_steps: int | None = None,
         n_steps: int | None = None,
-        gamma: float = 0.995,
+        gamma: float = 0.99,
         tau: float = 0.05,
         ent_coef: float = 0.1,
         target_entropy: float | Literal["auto"] | None = "auto",

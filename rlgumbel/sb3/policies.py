@@ -117,7 +117,9 @@ class MlpPolicy(BasePolicy):
 
     def tensors(self, arrays: Any) -> Any:
         """An array, a dictionary of arrays or `None`, on this policy's device."""
-        return arrays if arrays is None else map_leaves(partial(torch.as_tensor, device=self.device), arrays)
+        if arrays is None or isinstance(arrays, dict):
+            return map_leaves(self.tensors, arrays)
+        return torch.as_tensor(arrays, device=self._buffers["needs_masks"].device)  # type: ignore[union-attr]
 
     def get_distribution(self, obs: Observations, action_masks: Tensor | None = None) -> FactoredCategorical:
         """The policy at a batch of observations, as `obs_to_tensor` gives them. Masks are flat."""
@@ -134,7 +136,7 @@ class MlpPolicy(BasePolicy):
     def act(self, observations: Observations, masks: Tensor | None, noise: Noise | None) -> Tensor:
         """`forward` on inputs that are known to be good. With no `noise` it takes the most likely choices."""
         with torch.inference_mode():
-            policy = self.networks.policy(self.preprocessor(observations), masks, noise or _GLOBAL_NOISE)
+            policy = self.networks.policy(self.preprocessor.forward(observations), masks, noise or _GLOBAL_NOISE)
             return policy.sample() if noise else policy.mode
 
     def predict(
@@ -155,7 +157,7 @@ class MlpPolicy(BasePolicy):
         masks = self._masks_for(observations, action_masks)
         masks = None if masks is None else self.tensors(self.codec.masks(masks))
         indices = self.act(self.tensors(observations), masks, None if deterministic else _GLOBAL_NOISE)
-        actions = self.codec.decode(indices.cpu().numpy())
+        actions = self.codec.decode(indices.numpy(force=True))
         return actions if batched else actions[0], state
 
     def obs_to_tensor(self, observation: Any) -> tuple[Observations, bool]:

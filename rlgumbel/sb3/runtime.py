@@ -34,7 +34,7 @@ def pace_for(policy: MlpPolicy, updates: float, compile: bool | None) -> Pace:
     """Tracing would freeze whatever a user's own modules or hooks decide in Python, so those get it only on request."""
     if compile:
         return Pace.COMPILED
-    modules = [*policy.networks.modules(), *policy.preprocessor.modules()]
+    modules = list(policy.networks.modules())
     hooked = any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules)
     if hooked or not (all(map(is_plain, modules)) and policy.networks.head.estimator.compiles_quickly):
         return Pace.PYTHON
