@@ -240,7 +240,7 @@ class GumbelAlgorithm(BaseAlgorithm):
                 step["next_masks"] = next_masks
             self._store(buffer, step)
             self._last_obs, self._last_masks, self._last_episode_starts = new_obs, env.masks, dones
-            noise.after_step(dones, self.num_timesteps)
+            noise.renew(dones)
             self._episode_num += int(np.count_nonzero(dones))
             if not keep_going:
                 return False

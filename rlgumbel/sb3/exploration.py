@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 _HOLD_EXPONENT = 2.0
-_STEPS_BEFORE_HOLDING = 10_000
-"""Holding blurs what one action is worth, so a task that is solved in this many steps is spared it."""
 _NUMBERS_AT_ONCE = 2**12
 
 
@@ -21,28 +19,23 @@ class HeldNoise:
 
     def __init__(self, shape: tuple[int, int], longest: int, rng: np.random.Generator) -> None:
         self._shape, self._longest, self._rng = shape, longest, rng
-        self._step, self._holding = 0, False
+        self._step = 0
         self._due_at = np.zeros((shape[0], 1), dtype=int)
         self._held = np.zeros(shape, np.float32)
         self._as_tensor = torch.from_numpy(self._held)
         self._drawn: Iterator[tuple[np.ndarray, np.ndarray]] = iter(())
 
-    def after_step(self, ended: np.ndarray, steps_taken: int) -> None:
+    def renew(self, ended: np.ndarray) -> None:
         """A new episode starts with new noise."""
-        self._holding = self._longest > 1 and steps_taken >= _STEPS_BEFORE_HOLDING
-        if self._holding:
-            self._due_at[ended] = 0
+        self._due_at[ended] = 0
 
     def __call__(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
         """The next call writes over the result."""
         self._step += 1
         fresh, ends = next(self._drawn, None) or self._draw_ahead()
-        if self._holding:
-            due = self._due_at <= self._step
-            np.copyto(self._held, fresh, where=due)
-            np.copyto(self._due_at, ends, where=due)
-        else:
-            np.copyto(self._held, fresh)
+        due = self._due_at <= self._step
+        np.copyto(self._held, fresh, where=due)
+        np.copyto(self._due_at, ends, where=due)
         return self._as_tensor if like.is_cpu else self._as_tensor.to(like.device)
 
     def _draw_ahead(self) -> tuple[np.ndarray, np.ndarray]:

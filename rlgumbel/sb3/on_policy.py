@@ -3,28 +3,33 @@
 import math
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
+from torch import Tensor
 
 from rlgumbel.core.actor_critic import map_leaves
+from rlgumbel.core.learner import Batch
 from rlgumbel.core.returns import lambda_returns
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
-from rlgumbel.sb3.buffers import TransitionBuffer
+from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.support.names import check_range, public
 
-_ROLLOUT_BOUNDS, _ROLLOUTS_IN_THE_PAST = (512, 4096), 32
-"""Early progress wants frequent updates, and late progress wants precise ones, so rollouts grow with the run."""
+_ROLLOUT = 512
+_RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
+"""Early on the policy changes too fast for older data to help. Later, one rollout is too little to tell choices apart."""
 
 
 @public
 class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
-    """Fits a critic on actions to each rollout's λ-returns, and backpropagates it into the actor through the action.
+    """Fits a critic on actions to λ-returns, and backpropagates it into the actor through the action.
 
-    `n_steps=None` makes a rollout 512 transitions at first and 4,096 in the end, however many environments there
-    are. Other keywords, such as `estimator`, `temperature`, `critic` and `seed`, are those of `GumbelAlgorithm`.
+    With `n_steps=None` a rollout is 512 transitions, however many environments there are, and the updates after it
+    draw on the latest few rollouts. With a number they draw on that rollout alone. Other keywords, such as
+    `estimator`, `temperature`, `critic` and `seed`, are those of `GumbelAlgorithm`.
     """
 
     name = "GumbelAC"
@@ -42,11 +47,11 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         actor_lr_ratio: float = 0.3,
         n_steps: int | None = None,
         batch_size: int = 256,
-        n_epochs: int = 4,
-        gamma: float = 0.995,
+        n_epochs: int = 8,
+        gamma: float = 0.99,
         gae_lambda: float = 0.9,
-        ent_coef: float = 0.01,
-        kl_coef: float = 1.0,
+        ent_coef: float = 0.001,
+        kl_coef: float = 0.1,
         longest_hold: int = 50,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
@@ -77,51 +82,80 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             self._setup_model()
 
     def _setup_model(self) -> None:
-        self._size_rollout()
+        if self.n_steps_is_auto:
+            self.n_steps = math.ceil(_ROLLOUT / self.n_envs)
         check_range("n_steps", self.n_steps, 1, whole=True)
         check_range("n_epochs", self.n_epochs, 1, whole=True)
         check_range("gae_lambda", self.gae_lambda, 0, 1)
         check_range("kl_coef", self.kl_coef, 0)
         super()._setup_model()
         self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
+        self._recent: list[Columns] = []
 
-    def _size_rollout(self) -> None:
-        if self.n_steps_is_auto:
-            least, most = _ROLLOUT_BOUNDS
-            wanted = self.num_timesteps // _ROLLOUTS_IN_THE_PAST // least * least
-            self.n_steps = math.ceil(min(max(wanted, least), most) / self.n_envs)
+    def _on_reset(self) -> None:
+        super()._on_reset()
+        self._recent = []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_recent"]
 
     @property
     def updates_per_step(self) -> float:
         return self.n_epochs / self.batch_size
 
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-        self._size_rollout()
         if rollout_buffer.buffer_size != self.n_steps:
-            self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
+            self.rollout_buffer, self._recent = TransitionBuffer(self.n_steps, self.n_envs), []
         self.rollout_buffer.reset()
-        return self._collect(env, callback, self.rollout_buffer, self.n_steps)
+        if not (finished := self._collect(env, callback, self.rollout_buffer, self.n_steps)):
+            self._recent = []  # The next rollout will not follow on from them.
+        return finished
 
     def train(self) -> None:
         self._update_schedules()
-        learner = self.learner
-        rows = self.policy.tensors(self.rollout_buffer.columns)
-        self._observe(rows)
-        flat = map_leaves(lambda column: column.flatten(0, 1), rows)
+        size = self.n_steps * self.n_envs
+        newest = self.policy.tensors(self.rollout_buffer.latest(self.n_steps))
+        self._observe(newest)
+        wanted = min(int(self.num_timesteps * _RECENT_SHARE / size), _MOST_ROLLOUTS) if self.n_steps_is_auto else 1
+        older = [each for each in self._recent[::-1][: max(wanted - 1, 0)] if each.keys() >= newest.keys()]
+        self._recent = [*older[::-1], map_leaves(lambda column: column.flatten(0, 1), newest)]
+        rows, targets = self._joined("observations", "masks", "actions", "real"), self._lambda_returns()
 
-        rewards = rows["rewards"] / learner.return_scale.unit
-        values = self._bootstrap(flat["next_observations"], flat.get("next_masks"), learner.noise).view_as(rewards)
-        targets = lambda_returns(rewards, values, self.gamma * ~rows["terminated"], ~rows["ended"], self.gae_lambda)
-        batch = self._batch(flat, targets.flatten())
-        if not flat["real"].all():
-            real = flat["real"].nonzero()[:, 0]
-            if not len(real):
-                return
-            # Reset steps are replaced by other rows, so that every batch has one shape.
-            spare = self._rng.integers(len(real), size=rewards.numel() - len(real))
-            batch = batch.rows(torch.cat([real, real[spare]]))
-        batch = batch._replace(old_probs=learner.measure_advantages(batch, 1.0))
+        def batch_of(index: np.ndarray) -> Batch:
+            at = torch.as_tensor(index, device=self.device)
+            chosen = map_leaves(lambda column: column.index_select(0, at), rows)
+            return self._batch(chosen, targets.index_select(0, at))._replace(old_probs=chosen.get("probs"))
 
+        # Steps that only reset an environment are replaced by others, so that every batch has one shape.
+        is_real = rows.pop("real").numpy(force=True)
+        real = is_real.nonzero()[0]
+        if not len(real):
+            self._recent = []
+            return
+        latest = np.where(is_real[-size:], np.arange(len(targets))[-size:], np.resize(real[-size:], size))
+        self._recent[-1]["probs"] = self.learner.measure_advantages(batch_of(latest), 1.0).clone()
+        rows |= self._joined("probs")
         for _ in range(self.n_epochs):
-            order = torch.as_tensor(self._rng.permutation(rewards.numel()), device=self.device)
-            self._fit(batch.rows(order), max(1, round(len(order) / self.batch_size)))
+            self._fit(batch_of(np.resize(self._rng.permutation(real), size)), max(1, round(size / self.batch_size)))
+
+    def _joined(self, *names: str) -> Columns:
+        """Columns of the recent rollouts, end to end."""
+        return {name: _end_to_end([each[name] for each in self._recent]) for name in names if name in self._recent[-1]}
+
+    def _lambda_returns(self) -> Tensor:
+        """Of all the recent rollouts, by today's critic and policy."""
+        noise, rows = self.learner.noise, self._joined("rewards", "terminated", "ended")
+        values = [
+            self._bootstrap(each["next_observations"], each.get("next_masks"), noise).clone() for each in self._recent
+        ]
+        rewards, terminated, ended, next_values = (
+            column.view(-1, self.n_envs) for column in (*rows.values(), torch.cat(values))
+        )
+        rewards = rewards / self.learner.return_scale.unit
+        return lambda_returns(rewards, next_values, self.gamma * ~terminated, ~ended, self.gae_lambda).flatten()
+
+
+def _end_to_end(parts: list[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+    return torch.cat(parts)

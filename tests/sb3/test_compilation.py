@@ -80,7 +80,7 @@ def test_tracing_serves_unequal_factors_and_convolutions(shape, monkeypatch):
 
 
 def test_a_users_hook_sees_every_update():
-    model, calls = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", batch_size=16), []
+    model, calls = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", batch_size=16, n_epochs=4), []
     model.policy.networks.critic.output.register_forward_hook(lambda *_: calls.append(None))
     assert model.learn(512)._n_updates == 128 <= len(calls)
 
@@ -102,5 +102,5 @@ def test_a_long_run_is_compiled_only_once_it_has_gone_on_for_a_while(monkeypatch
     monkeypatch.setattr(runtime, "_UPDATES_THAT_REPAY_COMPILING", 24)
     monkeypatch.setattr("rlgumbel.sb3.algorithm.UPDATES_BEFORE_COMPILING", 8)
     monkeypatch.setattr("rlgumbel.core.compilation._compile", lambda *_: compiled_at.append(model._n_updates))
-    model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1")
+    model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", n_epochs=4)
     assert model.learn(1536)._n_updates == 24 and compiled_at == [8]

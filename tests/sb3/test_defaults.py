@@ -22,17 +22,46 @@ def test_the_critic_follows_the_action_space_and_is_saved_whole(algorithm, sizes
     assert torch.equal(loaded(*inputs), saved(*inputs))
 
 
-@pytest.mark.parametrize(("n_steps", "taken", "rollout"), [(None, 0, 512), (None, 10**6, 4096), (8, 10**6, 128)])
-def test_rollouts_grow_unless_their_length_is_given(n_steps, taken, rollout):
-    model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", n_steps=n_steps, n_epochs=1)
-    model.num_timesteps = taken
-    assert model.learn(1, reset_num_timesteps=False).num_timesteps == taken + rollout
+class Clock(gym.Env):
+    """Shows how many steps it has taken."""
+
+    observation_space, action_space, steps = gym.spaces.Box(0, np.inf, (1,)), gym.spaces.Discrete(2), 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([self.steps]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.float32([self.steps]), 0.0, False, False, {}
 
 
-def draws(longest, ended=False, steps_taken=10**6):
+def on_the_clock(**settings):
+    options = {"normalize_observations": False}
+    return rlgumbel.GumbelAC("MlpPolicy", make_vec_env(Clock, 16), n_epochs=1, policy_kwargs=options, seed=0, **settings)
+
+
+def rollouts_in_the_last_batch(model):
+    return set((model.learner.last_batch.observations // 32).int().flatten().tolist())
+
+
+@pytest.mark.parametrize(
+    ("n_steps", "rollouts", "oldest"), [(None, 4, 3), (None, 12, 9), (None, 80, 64), (32, 12, 11)]
+)
+def test_updates_draw_on_recent_rollouts_unless_their_length_is_given(n_steps, rollouts, oldest):
+    model = on_the_clock(n_steps=n_steps).learn(512 * rollouts)
+    assert rollouts_in_the_last_batch(model) == set(range(oldest, rollouts))
+
+
+def test_no_return_runs_across_a_rollout_that_was_cut_short():
+    model = on_the_clock().learn(512 * 12)
+    model.learn(512, lambda *_: model.num_timesteps < 512 * 13, reset_num_timesteps=False)
+    assert rollouts_in_the_last_batch(model.learn(512, reset_num_timesteps=False)) == {13}
+
+
+def draws(longest, ended=False):
     noise, rows = HeldNoise((500, 2), longest, np.random.default_rng(0)), []
     for _ in range(200):
-        noise.after_step(np.full(500, ended), steps_taken)
+        noise.renew(np.full(500, ended))
         rows.append(noise((500, 2), torch.zeros(())).clone())
     return torch.stack(rows)
 
@@ -45,7 +74,7 @@ def test_held_noise_is_uniform_and_lasts_as_long_as_it_should():
     assert (held[1:] != held[:-1]).float().mean() == pytest.approx(1 / mean_hold, abs=0.01)
 
 
-@pytest.mark.parametrize("case", [{"longest": 1}, {"longest": 50, "ended": True}, {"longest": 50, "steps_taken": 0}])
-def test_noise_is_fresh_when_holding_is_off_in_a_new_episode_and_early_in_a_run(case):
+@pytest.mark.parametrize("case", [{"longest": 1}, {"longest": 50, "ended": True}])
+def test_noise_is_fresh_when_holding_is_off_and_in_a_new_episode(case):
     fresh = draws(**case)
     assert (fresh[1:] != fresh[:-1]).any(-1).all()
