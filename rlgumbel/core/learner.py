@@ -28,14 +28,12 @@ class Batch(NamedTuple):
     old_probs: Tensor | None = None
     """The policy to stay close to, if any."""
 
-    def rows(self, index: Tensor | slice) -> "Batch":
-        take = itemgetter(index) if isinstance(index, slice) else methodcaller("index_select", 0, index)
-        return Batch(*[map_leaves(take, field) for field in self])
+    def rows(self, index: slice) -> "Batch":
+        return Batch(*[map_leaves(itemgetter(index), field) for field in self])
 
     def split(self, count: int) -> list["Batch"]:
-        """`count` batches of one size. Rows that are left over are left out."""
-        size, rest = divmod(len(self.targets), count)
-        cut = [map_leaves(methodcaller("split_with_sizes", [size] * count + [rest]), field) for field in self]
+        """`count` batches of one size."""
+        cut = [map_leaves(methodcaller("chunk", count), field) for field in self]
         return [Batch(*[map_leaves(itemgetter(index), field) for field in cut]) for index in range(count)]
 
 

@@ -35,7 +35,8 @@ _WITH_OUT: dict[Any, Callable[..., Any]] = {
 def replayed(tape: Tape) -> Callable[..., list[Tensor]]:
     """The recorded function, with no gradient. A call may write over what the last one returned."""
     sizes = {_memory_of(tensor): tensor.untyped_storage().nbytes() for tensor in tape.made}
-    if sum(sizes.values()) > _MOST_BYTES or not tape.inputs[0].is_cpu:
+    reshapes_in_place = any(torch.Tag.inplace_view in entry.kernel.tags for entry in tape.entries)
+    if sum(sizes.values()) > _MOST_BYTES or reshapes_in_place or not tape.inputs[0].is_cpu:
         return _as_a_graph(tape)
 
     calls = [call for entry in tape.entries for call in _calls_for(entry)]

@@ -33,10 +33,12 @@ from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
 from rlgumbel.spaces.actions import ActionCodec
 from rlgumbel.spaces.lookup import make_env
-from rlgumbel.spaces.observations import keyed
+from rlgumbel.spaces.observations import arrays_in, keyed
 from rlgumbel.support.names import check_range, choose
 
 AnyEnv = gym.Env | VecEnv | VectorEnv | str
+
+_NUMBERS_AT_ONCE = 2**22
 
 
 class GumbelAlgorithm(BaseAlgorithm):
@@ -272,6 +274,11 @@ class GumbelAlgorithm(BaseAlgorithm):
         critic_group, actor_group = self.policy.optimizer.param_groups
         critic_group["lr"], actor_group["lr"] = rate, rate * self.actor_lr_ratio
         self.policy.networks.head.temperature.set_step(self.num_timesteps)
+
+    def _batches_at_once(self, buffer: TransitionBuffer, batch_size: int) -> int:
+        """Preparing many batches together saves time, as far as memory allows."""
+        observation = sum(array[0, 0].size for array in arrays_in(buffer.columns["observations"]))
+        return max(1, _NUMBERS_AT_ONCE // ((observation + self.policy.codec.width) * batch_size))
 
     def _fit(self, batch: Batch, n_batches: int) -> None:
         """Make an update on each of `n_batches` equal slices of `batch`."""

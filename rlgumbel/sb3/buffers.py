@@ -120,3 +120,33 @@ class TransitionBuffer:
         for row in range(min(rows, self.buffer_size)):
             self.add(map_leaves(lambda array, row=row: array[row], columns))  # type: ignore[misc]
         self.end_episodes()
+
+
+class RecentRollouts:
+    """The latest rollouts that follow on from one another, oldest first. Their columns are tensors of flat rows."""
+
+    def __init__(self) -> None:
+        self.rollouts: list[Columns] = []
+        self._last_step = 0
+
+    def add(self, rollout: Columns, last_step: int, *, keep: int) -> None:
+        """Older ones are dropped after a gap, and where they lack a column: masks, or their policy's `probs`."""
+        follows = last_step - len(rollout["ended"]) == self._last_step
+        if not (follows and self.rollouts and self.rollouts[-1].keys() == {*rollout, "probs"}):
+            self.rollouts = []
+        self.rollouts, self._last_step = [*self.rollouts, rollout][-max(keep, 1) :], last_step
+
+    def joined(self, *names: str) -> Columns:
+        """Those of the named columns that there are, each laid end to end."""
+        present = (name for name in names if name in self.rollouts[0])
+        return {name: _end_to_end([each[name] for each in self.rollouts]) for name in present}
+
+
+def _end_to_end(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return (
+        {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+        if isinstance(parts[0], dict)
+        else torch.cat(parts)
+    )

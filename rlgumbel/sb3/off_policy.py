@@ -31,8 +31,7 @@ _FIRST_N_STEPS, _LAST_N_STEPS = 10, 2
 """Long returns teach a new critic quickly. Short ones carry less noise, and less of older policies."""
 _ADVANTAGE_SIZE_RATE = 0.01
 _UPDATES_PER_SAMPLE = 8
-"""Sampling and targets are done for this many updates at once, or for fewer if they would pass the limit below."""
-_NUMBERS_PER_SAMPLE = 2**22
+"""Sampling and targets are done for up to this many updates at once."""
 
 
 @public
@@ -185,10 +184,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int) -> None:
         self._update_schedules()
         learner, buffer = self.learner, self.replay_buffer
-        row_size = (
-            sum(array[0, 0].size for array in arrays_in(buffer.columns["observations"])) + self.policy.codec.width
-        )
-        at_once = min(max(1, _NUMBERS_PER_SAMPLE // (row_size * batch_size)), _UPDATES_PER_SAMPLE)
+        at_once = min(self._batches_at_once(buffer, batch_size), _UPDATES_PER_SAMPLE)
         n_steps = self.n_steps or round(self._fading(_FIRST_N_STEPS, _LAST_N_STEPS, _EARLY_STEPS))
         for done in range(0, gradient_steps, at_once):
             count = min(at_once, gradient_steps - done)

@@ -1,6 +1,7 @@
 """`GumbelAC`: on-policy, for the least time to a solved task. Close to REPPO (arXiv 2507.11019)."""
 
 import math
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,13 +15,13 @@ from rlgumbel.core.actor_critic import map_leaves
 from rlgumbel.core.learner import Batch
 from rlgumbel.core.returns import lambda_returns
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
-from rlgumbel.sb3.buffers import Columns, TransitionBuffer
+from rlgumbel.sb3.buffers import RecentRollouts, TransitionBuffer
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.support.names import check_range, public
 
 _ROLLOUT = 512
 _RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
-"""Early on the policy changes too fast for older data to help. Later, one rollout is too little to tell choices apart."""
+"""Early on, the policy changes too fast for older data to help. Later, one rollout cannot tell close choices apart."""
 
 
 @public
@@ -90,11 +91,11 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         check_range("kl_coef", self.kl_coef, 0)
         super()._setup_model()
         self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
-        self._recent: list[Columns] = []
+        self._recent = RecentRollouts()
 
     def _on_reset(self) -> None:
         super()._on_reset()
-        self._recent = []
+        self._recent = RecentRollouts()
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_recent"]
@@ -105,57 +106,46 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
 
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         if rollout_buffer.buffer_size != self.n_steps:
-            self.rollout_buffer, self._recent = TransitionBuffer(self.n_steps, self.n_envs), []
+            self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
         self.rollout_buffer.reset()
-        if not (finished := self._collect(env, callback, self.rollout_buffer, self.n_steps)):
-            self._recent = []  # The next rollout will not follow on from them.
-        return finished
+        return self._collect(env, callback, self.rollout_buffer, self.n_steps)
 
     def train(self) -> None:
         self._update_schedules()
-        size = self.n_steps * self.n_envs
+        size, recent = self.n_steps * self.n_envs, self._recent
         newest = self.policy.tensors(self.rollout_buffer.latest(self.n_steps))
         self._observe(newest)
         wanted = min(int(self.num_timesteps * _RECENT_SHARE / size), _MOST_ROLLOUTS) if self.n_steps_is_auto else 1
-        older = [each for each in self._recent[::-1][: max(wanted - 1, 0)] if each.keys() >= newest.keys()]
-        self._recent = [*older[::-1], map_leaves(lambda column: column.flatten(0, 1), newest)]
-        rows, targets = self._joined("observations", "masks", "actions", "real"), self._lambda_returns()
+        recent.add(map_leaves(lambda column: column.flatten(0, 1), newest), self.num_timesteps, keep=wanted)
+        rows, targets = recent.joined("observations", "masks", "actions", "real"), self._lambda_returns()
 
         def batch_of(index: np.ndarray) -> Batch:
-            at = torch.as_tensor(index, device=self.device)
-            chosen = map_leaves(lambda column: column.index_select(0, at), rows)
-            return self._batch(chosen, targets.index_select(0, at))._replace(old_probs=chosen.get("probs"))
+            take = methodcaller("index_select", 0, torch.as_tensor(index, device=self.device))
+            chosen = map_leaves(take, rows)
+            return self._batch(chosen, take(targets))._replace(old_probs=chosen.get("probs"))
 
         # Steps that only reset an environment are replaced by others, so that every batch has one shape.
         is_real = rows.pop("real").numpy(force=True)
         real = is_real.nonzero()[0]
         if not len(real):
-            self._recent = []
             return
         latest = np.where(is_real[-size:], np.arange(len(targets))[-size:], np.resize(real[-size:], size))
-        self._recent[-1]["probs"] = self.learner.measure_advantages(batch_of(latest), 1.0).clone()
-        rows |= self._joined("probs")
-        for _ in range(self.n_epochs):
-            self._fit(batch_of(np.resize(self._rng.permutation(real), size)), max(1, round(size / self.batch_size)))
+        recent.rollouts[-1]["probs"] = self.learner.measure_advantages(batch_of(latest), 1.0).clone()
+        rows |= recent.joined("probs")
 
-    def _joined(self, *names: str) -> Columns:
-        """Columns of the recent rollouts, end to end."""
-        return {name: _end_to_end([each[name] for each in self._recent]) for name in names if name in self._recent[-1]}
+        count = max(1, round(size / self.batch_size))
+        epochs = [np.resize(self._rng.permutation(real), (count, size // count)) for _ in range(self.n_epochs)]
+        batches, at_once = np.concatenate(epochs), self._batches_at_once(self.rollout_buffer, size // count)
+        for some in np.split(batches, range(at_once, len(batches), at_once)):
+            self._fit(batch_of(some.ravel()), len(some))
 
     def _lambda_returns(self) -> Tensor:
         """Of all the recent rollouts, by today's critic and policy."""
-        noise, rows = self.learner.noise, self._joined("rewards", "terminated", "ended")
         values = [
-            self._bootstrap(each["next_observations"], each.get("next_masks"), noise).clone() for each in self._recent
+            self._bootstrap(each["next_observations"], each.get("next_masks"), self.learner.noise).clone()
+            for each in self._recent.rollouts
         ]
-        rewards, terminated, ended, next_values = (
-            column.view(-1, self.n_envs) for column in (*rows.values(), torch.cat(values))
-        )
+        columns = *self._recent.joined("rewards", "terminated", "ended").values(), torch.cat(values)
+        rewards, terminated, ended, next_values = (column.view(-1, self.n_envs) for column in columns)
         rewards = rewards / self.learner.return_scale.unit
         return lambda_returns(rewards, next_values, self.gamma * ~terminated, ~ended, self.gae_lambda).flatten()
-
-
-def _end_to_end(parts: list[Any]) -> Any:
-    if isinstance(parts[0], dict):
-        return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
-    return torch.cat(parts)

@@ -37,16 +37,16 @@ class Clock(gym.Env):
 
 def on_the_clock(**settings):
     options = {"normalize_observations": False}
-    return rlgumbel.GumbelAC("MlpPolicy", make_vec_env(Clock, 16), n_epochs=1, policy_kwargs=options, seed=0, **settings)
+    return rlgumbel.GumbelAC(
+        "MlpPolicy", make_vec_env(Clock, 16), n_epochs=1, policy_kwargs=options, seed=0, **settings
+    )
 
 
 def rollouts_in_the_last_batch(model):
     return set((model.learner.last_batch.observations // 32).int().flatten().tolist())
 
 
-@pytest.mark.parametrize(
-    ("n_steps", "rollouts", "oldest"), [(None, 4, 3), (None, 12, 9), (None, 80, 64), (32, 12, 11)]
-)
+@pytest.mark.parametrize(("n_steps", "rollouts", "oldest"), [(None, 4, 3), (None, 12, 9), (None, 80, 64), (32, 12, 11)])
 def test_updates_draw_on_recent_rollouts_unless_their_length_is_given(n_steps, rollouts, oldest):
     model = on_the_clock(n_steps=n_steps).learn(512 * rollouts)
     assert rollouts_in_the_last_batch(model) == set(range(oldest, rollouts))

@@ -154,6 +154,14 @@ def test_models_of_format_1_open_whole_and_train_on(algorithm):
     assert model.learn(2048, reset_num_timesteps=False).current_temperature == 0.5
 
 
+def test_a_pairwise_critic_of_format_1_gives_the_values_that_it_gave_when_saved():
+    model = GumbelSAC.load(FIXTURES / "format_1_pairwise.zip", "rlgumbel/Team-v0(factors=3)")
+    actions = model.policy.networks.head.factors.one_hot(torch.tensor([[0, 1, 2], [4, 4, 0], [3, 0, 1]]))
+    values = model.policy.networks.critic(torch.linspace(-1, 1, 12).view(3, 4), actions)
+    assert values.tolist() == pytest.approx([-0.027593, -0.935230, 0.399282], abs=1e-5)
+    assert model.learn(320, reset_num_timesteps=False).num_timesteps == 928
+
+
 def test_settings_given_to_load_take_effect(tmp_path):
     GumbelAC("MlpPolicy", "CartPole-v1").save(tmp_path / "model")
     weights = GumbelAC.load(tmp_path / "model", "CartPole-v1", ent_coef=0.5, kl_coef=2).learn(1).learner.weights
