@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_LARGE_PRODUCT = 2**21
+_LARGE_PRODUCT = 2**22
 """From this many multiplications, oneDNN's matrix product repays its set-up. On AMD it has twice MKL's speed."""
 
 # The compiler takes oneDNN's operator with constant weights only, so it gets the operator under a name of ours.

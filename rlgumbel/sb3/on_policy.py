@@ -17,11 +17,14 @@ from rlgumbel.core.returns import lambda_returns
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
 from rlgumbel.sb3.buffers import RecentRollouts, TransitionBuffer
 from rlgumbel.sb3.policies import MlpPolicy
+from rlgumbel.spaces.actions import ActionCodec
 from rlgumbel.support.names import check_range, public
 
 _ROLLOUT = 512
 _RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
 """Early on, the policy changes too fast for older data to help. Later, one rollout cannot tell close choices apart."""
+_MANY_FACTORS, _FOR_ONE_AND_FOR_MANY = 16, {"ent_coef": (0.001, 0.1), "kl_coef": (0.1, 3.0)}
+"""The other factors' noise hides what each is worth, so with many, a policy that moves fast settles on wrong choices."""
 
 
 @public
@@ -38,6 +41,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     default_log_interval = 1
     default_net_arch: ClassVar[dict[str, list[int]]] = {"pi": [64, 64], "qf": [64, 64]}
     rollout_buffer: Any
+    kl_coef: Any
 
     def __init__(
         self,
@@ -51,8 +55,8 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         n_epochs: int = 8,
         gamma: float = 0.99,
         gae_lambda: float = 0.9,
-        ent_coef: float = 0.001,
-        kl_coef: float = 0.1,
+        ent_coef: float | None = None,
+        kl_coef: float | None = None,
         longest_hold: int = 50,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
@@ -85,6 +89,10 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     def _setup_model(self) -> None:
         if self.n_steps_is_auto:
             self.n_steps = math.ceil(_ROLLOUT / self.n_envs)
+        crowding = min(math.log(len(ActionCodec(self.action_space).sizes), _MANY_FACTORS), 1)
+        for name, (one, many) in _FOR_ONE_AND_FOR_MANY.items():
+            if getattr(self, name) is None:
+                setattr(self, name, one * (many / one) ** crowding)
         check_range("n_steps", self.n_steps, 1, whole=True)
         check_range("n_epochs", self.n_epochs, 1, whole=True)
         check_range("gae_lambda", self.gae_lambda, 0, 1)

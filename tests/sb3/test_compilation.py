@@ -24,7 +24,7 @@ def in_python_and_traced(monkeypatch, train):
 
 def trained(compile):
     """Wide enough for oneDNN's product. The observation statistics, temperature and target critic all move."""
-    settings = {"policy_kwargs": SGD | {"net_arch": [96, 96]}, "learning_rate": 0.01, "learning_starts": 0, "seed": 0}
+    settings = {"policy_kwargs": SGD | {"net_arch": [128, 128]}, "learning_rate": 0.01, "learning_starts": 0, "seed": 0}
     env = make_vec_env("CartPole-v1", 4)
     return rlgumbel.GumbelSAC("MlpPolicy", env, temperature="linear(2, 1, 96)", compile=compile, **settings).learn(96)
 

@@ -22,6 +22,14 @@ def test_the_critic_follows_the_action_space_and_is_saved_whole(algorithm, sizes
     assert torch.equal(loaded(*inputs), saved(*inputs))
 
 
+@pytest.mark.parametrize(("factors", "weights"), [(1, (0.001, 0.1)), (4, (0.01, 0.3**0.5)), (40, (0.1, 3))])
+def test_the_actors_weights_follow_the_factors_unless_they_are_given(factors, weights):
+    env = Match(gym.spaces.MultiDiscrete([2] * factors), np.ones(factors, int))
+    by_default, given = (rlgumbel.GumbelAC("MlpPolicy", env, **each) for each in ({}, {"ent_coef": 0, "kl_coef": 2}))
+    assert (by_default.ent_coef, by_default.kl_coef) == pytest.approx(weights)
+    assert (given.ent_coef, given.kl_coef) == (0, 2)
+
+
 class Clock(gym.Env):
     """Shows how many steps it has taken."""
 
