@@ -1,8 +1,8 @@
 """Time each feature through each interface, small and large, beside its peer, on one thread.
 
-Ours and the peer take turns, and each figure is the best of its turns, so a busy spell costs neither. The ratio is
-the peer's time over ours. Memory is the peak of what torch allocates in one call of ours. For whole tasks, see
-time_to_solve.py. SBX is timed if it is installed.
+Ours and the peer take 7 to 100 turns, and each figure is a median. The ratio is the peer's time over ours within a
+turn, so a busy spell falls on both. Memory is the peak of what torch allocates in one call of ours, without what a
+trace keeps. For whole tasks, see time_to_solve.py. SBX is timed if it is installed.
 """
 
 import argparse
@@ -153,11 +153,12 @@ def startup() -> Iterator[Row]:
     yield "import", python("-c", "from rlgumbel import GumbelAC"), "SB3", python("-c", "import stable_baselines3")
 
 
-def seconds(jobs: list[Job]) -> list[float]:
-    once = [min(timeit.repeat(job, number=1, repeat=2)) for job in jobs]
-    calls = max(1, int(0.01 / max(once)))
-    turns = [[timeit.timeit(job, number=calls) / calls for job in jobs] for _ in range(7 if max(once) < 0.5 else 2)]
-    return np.min([once, *turns], 0).tolist()
+def seconds(jobs: list[Job]) -> np.ndarray:
+    """A row for each turn, and a column for each job."""
+    slowest = max(min(timeit.repeat(job, number=1, repeat=2)) for job in jobs)
+    calls = max(1, int(0.005 / slowest))
+    turns = int(np.clip(1 / (calls * slowest), 7, 100))
+    return np.array([[timeit.timeit(job, number=calls) / calls for job in jobs] for _ in range(turns)])
 
 
 def peak_megabytes(job: Job) -> float:
@@ -175,7 +176,8 @@ if __name__ == "__main__":
     print("| feature | ms | MB | peer | peer's ms | ratio |\n| --- | --- | --- | --- | --- | --- |")
     for group in parser.parse_args().only:
         for name, ours, peer, theirs in groups[group]():
-            times = seconds([ours, theirs] if theirs else [ours])
-            beside = f"{1e3 * times[1]:.3g} | {times[1] / times[0]:.2f}" if theirs else "|"
+            turns = seconds([ours, theirs] if theirs else [ours])
+            times = np.median(turns, 0)
+            beside = f"{1e3 * times[1]:.3g} | {np.median(turns[:, 1] / turns[:, 0]):.2f}" if theirs else "|"
             memory = "" if group in ("throughput", "startup") else f"{peak_megabytes(ours):.1f}"
             print(f"| {name} | {1e3 * times[0]:.3g} | {memory} | {peer} | {beside} |", flush=True)

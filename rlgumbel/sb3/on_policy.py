@@ -24,7 +24,7 @@ _ROLLOUT = 512
 _RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
 """Early on, the policy changes too fast for older data to help. Later, one rollout cannot tell close choices apart."""
 _MANY_FACTORS, _FOR_ONE_AND_FOR_MANY = 16, {"ent_coef": (0.001, 0.1), "kl_coef": (0.1, 3.0)}
-"""The other factors' noise hides what each is worth, so with many, a policy that moves fast settles on wrong choices."""
+"""The other factors' noise hides what each is worth, so with many a fast policy settles on wrong choices."""
 
 
 @public
