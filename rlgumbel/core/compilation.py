@@ -12,7 +12,7 @@ from rlgumbel.core.replay import replayed
 from rlgumbel.core.tracing import Tape, graph_of, record
 
 _MOST_SHAPES = 4
-"""Each keeps memory of its own, and a growing rollout leaves its earlier shapes behind."""
+"""Each keeps memory of its own, so the oldest gives way to a new one."""
 
 
 class TracedStep:

@@ -52,8 +52,7 @@ class GumbelHead(nn.Module):
 
     def unchecked(self, features: Tensor, mask: Tensor | None, noise: Noise) -> FactoredCategorical:
         """`forward` for inputs that are already known to be good. It never branches on a value."""
-        temperature = self.temperature.forward()
-        return FactoredCategorical(self.linear(features), self.factors, self.estimator, temperature, mask, noise)
+        return FactoredCategorical(self.linear(features), self.factors, self.estimator, self.temperature(), mask, noise)
 
 
 def expectation(

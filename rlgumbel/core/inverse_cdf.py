@@ -35,8 +35,7 @@ def discrete_icdf(uniform: Tensor, probs: Tensor) -> Tensor:
 
 def exponential_from_uniform(uniform: Tensor, rate: float | Tensor = 1.0) -> Tensor:
     """Exponential(rate), as −ln(U) / rate. U and 1 − U have the same distribution, so this is the inverse CDF."""
-    standard = _exponential_(uniform.clone())
-    return standard if isinstance(rate, float) and rate == 1.0 else standard / rate
+    return _exponential_(uniform.clone()) / rate
 
 
 def geometric_from_uniform(uniform: Tensor, p: float | Tensor) -> Tensor:

@@ -143,10 +143,6 @@ class RecentRollouts:
 
 
 def _end_to_end(parts: list[Any]) -> Any:
-    if len(parts) == 1:
-        return parts[0]
-    return (
-        {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
-        if isinstance(parts[0], dict)
-        else torch.cat(parts)
-    )
+    if isinstance(parts[0], dict):
+        return {key: _end_to_end([part[key] for part in parts]) for key in parts[0]}
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -18,7 +18,7 @@ class HeldNoise:
     """
 
     def __init__(self, shape: tuple[int, int], longest: int, rng: np.random.Generator) -> None:
-        self._shape, self._longest, self._rng = shape, longest, rng
+        self._longest, self._rng = longest, rng
         self._step = 0
         self._due_at = np.zeros((shape[0], 1), dtype=int)
         self._held = np.zeros(shape, np.float32)
@@ -43,5 +43,5 @@ class HeldNoise:
         steps = max(1, _NUMBERS_AT_ONCE // self._held.size)
         holds = np.minimum(self._rng.zipf(_HOLD_EXPONENT, (steps, *self._due_at.shape)), self._longest)
         ends = holds + np.arange(self._step, self._step + steps)[:, None, None]
-        self._drawn = zip(self._rng.random((steps, *self._shape), np.float32), ends, strict=True)
+        self._drawn = zip(self._rng.random((steps, *self._held.shape), np.float32), ends, strict=True)
         return next(self._drawn)
