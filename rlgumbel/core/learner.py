@@ -37,6 +37,13 @@ class Batch(NamedTuple):
         return [Batch(*[map_leaves(itemgetter(index), field) for field in cut]) for index in range(count)]
 
 
+class Taken(NamedTuple):
+    """The actions that were really taken, as flat one-hots, and the share of each row's value that is theirs."""
+
+    actions: Tensor
+    shares: Tensor
+
+
 class Weights(NamedTuple):
     """The weights of the three terms of the actor's objective."""
 
@@ -95,6 +102,11 @@ class Learner(nn.Module):
         value = self.advantage_size.clamp(min=_SMALLEST_ADVANTAGE).reciprocal()
         return Weights(value, self.entropy_weight * per_factor, torch.full_like(value, self.kl_weight * per_factor))
 
+    @property
+    def sees_no_difference(self) -> bool:
+        """Whether all actions have led to the same return, as before a sparse reward is found."""
+        return bool(self.advantage_size < _SMALLEST_ADVANTAGE)
+
     def losses(self, batch: Batch, weights: Weights, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
         """The critic's loss, the actor's loss and the policy's probabilities."""
         features = self.networks.extractor(batch.observations)
@@ -128,13 +140,23 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def values(
-        self, observations: Observations, masks: Tensor | None, noise: Noise, target: nn.Module | None = None
+        self,
+        observations: Observations,
+        masks: Tensor | None,
+        noise: Noise,
+        target: nn.Module | None = None,
+        taken: Taken | None = None,
     ) -> Tensor:
-        """The policy's expected value, by the critic or by a `target` copy of it and its extractor."""
+        """The policy's expected value, by the critic or by a `target` copy of it and its extractor.
+
+        With `taken` it is the blend of Q(σ) (De Asis et al. 2018).
+        """
         judge: ActorCritic = self.networks if target is None else target  # type: ignore[assignment]
         features = judge.extractor(observations)
         policy = self.networks.policy(observations, masks, noise, features if target is None else None)
-        return judge.critic(features, policy.probs if judge.critic.multilinear else policy.hard())
+        value = judge.critic.frozen_at(features)
+        expected = value(policy.probs if judge.critic.multilinear else policy.hard())
+        return expected if taken is None else expected.lerp(value(taken.actions), taken.shares)
 
     @torch.no_grad()
     def advantages(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rlgumbel.experiments.config import GridConfig, Settings, grid_config, merged, nested, read_toml
+from rlgumbel.experiments.config import GridConfig, Settings, merged, nested, read_toml, suite_config
 from rlgumbel.experiments.folders import Progress, RunRecord
 
 
@@ -26,7 +26,7 @@ def _values(text: str) -> list[Any]:
     return values if isinstance(values, list) else [_value(part.strip()) for part in text.split(",")]
 
 
-def _grid(config: Path | None, flags: Settings) -> GridConfig:
+def _grids(config: Path | None, flags: Settings) -> list[GridConfig]:
     for key, parse in (("settings", _value), ("sweep", _values)):
         table: Settings = {}
         for assignment in flags.get(key, []):
@@ -35,7 +35,14 @@ def _grid(config: Path | None, flags: Settings) -> GridConfig:
                 raise ValueError(f"Write a setting as KEY=VALUE, not {assignment!r}.")
             table = merged(table, nested(name.strip(), parse(text.strip())))
         flags[key] = table
-    return grid_config(read_toml(config) if config else {}, flags)
+    return suite_config(read_toml(config) if config else {}, flags)
+
+
+def _grid(config: Path | None, flags: Settings) -> GridConfig:
+    first, *others = _grids(config, flags)
+    if others:
+        raise ValueError(f"{config} holds {1 + len(others)} grids, and this command takes one. Use rlgumbel compare.")
+    return first
 
 
 def _print_tensorboard_command(out: Path) -> None:
@@ -71,11 +78,11 @@ def train(config: Path | None, **flags: Any) -> None:
 def compare(
     config: Path | None, workers: int | None, ray: str | None, shard: str | None, dry_run: bool, **flags: Any
 ) -> int:
-    settings = _grid(config, flags)
+    grids = _grids(config, flags)
     from rlgumbel.experiments import grid, plan
 
-    records = plan.plan(settings)
-    out = grid.output_folder(settings, "compare")
+    records = plan.plan(*grids)
+    out = grid.output_folder(grids[0], "compare")
     if dry_run:
         for record in grid.shard_of(records, shard):
             run, state = record.config, "finished" if Progress.of(record.folder_in(out)).finished else "to run"

@@ -1,6 +1,7 @@
-"""What a user asks for, in flags or TOML: a grid. And what each of its runs is given."""
+"""What a user asks for, in flags or TOML: a grid, or a suite of them. And what each of its runs is given."""
 
 import tomllib
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -102,15 +103,28 @@ def read_toml(path: Path) -> Settings:
         raise ValueError(f"{path} is not valid TOML in UTF-8: {error}.") from error
 
 
+def _spelled(layer: Settings, *also: str) -> Settings:
+    names = [choose("key", key, [*GridConfig.model_fields, *_ALIASES, *also]) for key in layer]
+    names = [_ALIASES.get(name, name) for name in names]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"The key {name!r} is given twice, in two spellings. Keep one.")
+    return dict(zip(names, layer.values(), strict=True))
+
+
+def suite_config(keys: Settings, flags: Settings) -> list[GridConfig]:
+    """A grid for each table in `grids`, which wins over the keys beside it. The `flags` win over both."""
+    shared = _spelled(keys, "grids")
+    parts = shared.pop("grids", [{}])
+    if not (isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts)):
+        raise ValueError("grids must be a list of tables. Head each one with [[grids]].")
+    if any("out" in _spelled(part) for part in parts):
+        raise ValueError("All the grids share one folder. Give out above the first [[grids]].")
+    return [grid_config(shared, part, flags) for part in parts]
+
+
 def grid_config(*layers: Settings) -> GridConfig:
     """Validate layers of keys, of which the later win."""
-    keys: Settings = {}
-    for layer in layers:
-        names = [choose("key", key, [*GridConfig.model_fields, *_ALIASES]) for key in layer]
-        names = [_ALIASES.get(name, name) for name in names]
-        for name in {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"The key {name!r} is given twice, in two spellings. Keep one.")
-        keys = merged(keys, dict(zip(names, layer.values(), strict=True)))
+    keys: Settings = reduce(merged, map(_spelled, layers), {})
     if "env" not in keys:
         raise ValueError("No environment was given. Add --env CartPole-v1, or the key env.")
     try:

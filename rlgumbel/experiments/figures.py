@@ -1,4 +1,4 @@
-"""Learning curves as pictures."""
+"""Learning curves and gradient variance as pictures."""
 
 import math
 import textwrap
@@ -12,7 +12,14 @@ from rlgumbel.experiments.results import Results
 from rlgumbel.experiments.statistics import MIN_SEEDS
 
 _WIDTH, _HEIGHT, _LEGEND_ROW = 5.2, 3.5, 0.2
+_ROUNDING = 1e-8
 _LINE_STYLES = ("-", "--", ":", "-.")
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+
+
+def _look(index: int) -> dict[str, Any]:
+    style, colour = divmod(index, 10)
+    return {"color": f"C{colour}", "linestyle": _LINE_STYLES[style % len(_LINE_STYLES)]}
 
 
 def learning_curves(results: Results, x: str) -> Figure:
@@ -23,9 +30,7 @@ def learning_curves(results: Results, x: str) -> Figure:
     legend_columns = max(1, 65 * columns // (max(map(len, arms)) + 8))
     footer = 0.4 + _LEGEND_ROW * math.ceil(len(arms) / legend_columns)
     height = rows * _HEIGHT + footer
-    with mpl.rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-    ):
+    with mpl.rc_context(_STYLE):
         # Fixed margins: working out a tight layout would draw every panel twice more.
         margins = {"left": 0.15 / columns, "right": 1 - 0.04 / columns, "top": 1 - 0.45 / height}
         figure = Figure(figsize=(columns * _WIDTH, height))
@@ -39,9 +44,7 @@ def learning_curves(results: Results, x: str) -> Figure:
             panel.grid(alpha=0.25)
         lines = {}
         for curve in results.curves("return", x):
-            style, colour = divmod(arms.index(curve.arm), 10)
-            look: dict[str, Any] = {"color": f"C{colour}", "linestyle": _LINE_STYLES[style % len(_LINE_STYLES)]}
-            panel = panels[curve.env]
+            look, panel = _look(arms.index(curve.arm)), panels[curve.env]
             if curve.x[-1] == 0:  # A policy written by hand takes no time.
                 lines[curve.arm] = panel.axhline(curve.middle[0], **look)
                 continue
@@ -52,4 +55,26 @@ def learning_curves(results: Results, x: str) -> Figure:
             figure.legend(
                 lines.values(), list(lines), loc="lower center", ncols=legend_columns, frameon=False, title=title
             )
+    return figure
+
+
+def variance_by_factors(results: Results) -> Figure:
+    """A panel for each critic. An exact estimator has no variance, and so no place on the logarithmic axis."""
+    table = results.variance_by_factors
+    estimators, critics = list(table["measured"].unique()), table.groupby("critic")
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(len(critics) * _WIDTH + 1.6, _HEIGHT), layout="constrained")
+        lines = {}
+        for index, (critic, rows) in enumerate(critics, 1):
+            panel = figure.add_subplot(1, len(critics), index, title=f"the {critic} critic", xscale="log", yscale="log")
+            panel.set(xlabel="factors", ylabel="median gradient variance, over the truth's square")
+            panel.set_xticks(rows["factors"].unique())
+            panel.xaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.minorticks_off()
+            panel.grid(alpha=0.25)
+            for name, points in rows[rows["variance"] > _ROUNDING].groupby("measured"):
+                look = _look(estimators.index(name))
+                (lines[name],) = panel.plot(points["factors"], points["variance"], marker="o", **look)
+        figure.legend(lines.values(), list(lines), loc="outside right center", frameon=False)
     return figure

@@ -45,6 +45,7 @@ class RunRecord(_File):
     sources: dict[str, str]
     """The SHA-256 of each of the user's modules that the config names."""
     threshold: float | None
+    factors: int | None = None
 
     def with_seed(self, seed: int) -> "RunRecord":
         return self.model_copy(update={"config": self.config.model_copy(update={"seed": seed})})

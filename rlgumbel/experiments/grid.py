@@ -12,7 +12,7 @@ from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn, Time
 from rich.progress import Progress as ProgressBar
 
 from rlgumbel.experiments.cluster import run_on_ray
-from rlgumbel.experiments.config import GridConfig, grid_config
+from rlgumbel.experiments.config import GridConfig, suite_config
 from rlgumbel.experiments.folders import ERROR, Progress, RunRecord, claim_grid, claim_run, slug
 from rlgumbel.experiments.plan import plan
 from rlgumbel.experiments.report import write_report
@@ -108,9 +108,9 @@ def compare(
 
     Runs are separate processes, so call it under `if __name__ == "__main__":`.
     """
-    grid = grid_config(keys | ({"out": str(keys["out"])} if keys.get("out") else {}))
-    records = plan(grid)
-    out = output_folder(grid, "compare")
+    grids = suite_config(keys | ({"out": str(keys["out"])} if keys.get("out") else {}), {})
+    records = plan(*grids)
+    out = output_folder(grids[0], "compare")
     failures = run_grid(records, out, workers, ray, shard)
     summary = write_report(out).summary
     if failures:

@@ -40,8 +40,22 @@ class Arm(NamedTuple):
     settings: Settings
 
 
-def plan(grid: GridConfig) -> list[RunRecord]:
-    """The grid's runs, seed by seed, so that a grid that is cut short still compares all its arms."""
+def plan(*grids: GridConfig) -> list[RunRecord]:
+    """The runs, seed by seed, so that a comparison that is cut short still has all its arms."""
+    rounds: dict[int, list[RunRecord]] = {}
+    arms: dict[tuple[str, str], GridConfig] = {}
+    count = 0
+    for grid in grids:
+        for record in _runs_of(grid):
+            run = record.config
+            if arms.setdefault((run.task, run.arm), grid) is not grid:
+                raise ValueError(f"Two grids both run {run.arm} on {run.task}. Keep it in one of them.")
+            rounds.setdefault(run.seed, []).append(record)
+            _check_size(count := count + 1)
+    return list(itertools.chain(*rounds.values()))
+
+
+def _runs_of(grid: GridConfig) -> list[RunRecord]:
     n_seeds = grid.seeds if isinstance(grid.seeds, int) else len(grid.seeds)
     per_arm = n_seeds * len(grid.env) * len(grid.bins)
     _check_size(per_arm)
@@ -79,7 +93,7 @@ def record_of(run: RunConfig, task: Task) -> RunRecord:
         raise ValueError(f"{run.arm} cannot start with these settings: {error}") from error
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES} | {"python": sys.version.split()[0]}
     sources = {name: _digest(path) for name, path in user_sources(run).items()}
-    return RunRecord(config=run, versions=versions, sources=sources, threshold=task.threshold)
+    return RunRecord(config=run, versions=versions, sources=sources, threshold=task.threshold, factors=len(task.sizes))
 
 
 def user_sources(run: RunConfig) -> dict[str, Path]:

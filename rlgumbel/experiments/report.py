@@ -5,7 +5,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from rlgumbel.experiments.dashboard import write_dashboard
-from rlgumbel.experiments.figures import learning_curves
+from rlgumbel.experiments.figures import learning_curves, variance_by_factors
 from rlgumbel.experiments.folders import require_runs
 from rlgumbel.experiments.results import Results, load_results
 from rlgumbel.experiments.tables import csv, markdown
@@ -27,8 +27,13 @@ def write_report(out: Path, threshold: float | None = None) -> Results:
         for name, frame in frames.items():
             write_file(out / f"{name}.csv", csv(frame))
         write_file(out / "report.md", markdown(results))
-        for x, name in (("step", "return_by_steps"), ("seconds", "return_by_seconds")):
-            figure = learning_curves(results, x)
+        figures = {
+            "return_by_steps": learning_curves(results, "step"),
+            "return_by_seconds": learning_curves(results, "seconds"),
+        }
+        if len(results.variance_by_factors):
+            figures["variance_by_factors"] = variance_by_factors(results)
+        for name, figure in figures.items():
             for kind in ("png", "pdf"):
                 with atomic_write(out / f"{name}.{kind}") as file:
                     figure.savefig(file, format=kind, dpi=120)

@@ -15,6 +15,7 @@ from rlgumbel.experiments.statistics import MIN_SEEDS, Estimate, band, iqm_inter
 
 OVERALL = "(all environments)"
 _RUN_COLUMNS = ["env", "arm", "algo", "estimator", "critic", "seed"]
+_COSTS = ["seconds", "steps_to_threshold", "seconds_to_threshold"]
 _MEASURES = ["bias", "variance", "cosine", "critic_calls", "truth_error"]
 _CURVE_POINTS = 100
 
@@ -57,7 +58,7 @@ class Results:
     def summary(self) -> pd.DataFrame:
         """A row per environment and arm, over finished runs. Medians count a run that never got there as infinite."""
         done = self.runs.dropna(subset="final").groupby(["env", "arm"])
-        medians = done[["seconds", "steps_to_threshold", "seconds_to_threshold"]].median().to_dict("index")
+        medians = done[_COSTS].median().to_dict("index")
         groups = list(self.runs.groupby(["env", "arm"], sort=False))
         groups += [((OVERALL, arm), self.runs[self.runs["arm"] == arm]) for arm in self._scores.get(OVERALL, {})]
         rows = []
@@ -67,7 +68,7 @@ class Results:
             row = {"env": env, "arm": arm, "critic": "/".join(runs["critic"].dropna().unique())}
             row |= {"finished": runs["final"].count(), "planned": len(runs), "iqm": value, "low": low, "high": high}
             rows.append(row | medians.get((env, arm), {}))
-        columns = dict.fromkeys([*rows[0], "seconds", "steps_to_threshold", "seconds_to_threshold"])
+        columns = dict.fromkeys([*rows[0], *_COSTS])
         return pd.DataFrame(rows, columns=list(columns))
 
     @cached_property
@@ -84,6 +85,14 @@ class Results:
     def gradients(self) -> pd.DataFrame:
         """Each estimator's median diagnostics, over all the batches on which it was measured."""
         return self.diagnostics.groupby(["env", "critic", "measured"])[_MEASURES].median().reset_index()
+
+    @cached_property
+    def variance_by_factors(self) -> pd.DataFrame:
+        """Each estimator's median gradient variance, for the critics that met several numbers of factors."""
+        factors = self.runs.groupby("env")["factors"].first()
+        table = self.diagnostics.assign(factors=self.diagnostics["env"].map(factors))
+        table = table[table.groupby("critic")["factors"].transform("nunique") > 1]
+        return table.groupby(["critic", "measured", "factors"])["variance"].median().reset_index()
 
     def verdict(self, env: str) -> str:
         """An arm wins if, against every other, the interval of its probability of improvement lies above a half."""
@@ -134,9 +143,9 @@ def load_results(out: str | Path, threshold: float | None = None) -> Results:
         reached = (np.nan, np.nan)
         if goal is not None:
             reached = next(((row["step"], row["seconds"]) for row in rows if row["return"] >= goal), (np.inf, np.inf))
-        runs.append((*key, *last, *reached))
+        runs.append((*key, record.factors, *last, *reached))
     return Results(
-        pd.DataFrame(runs, columns=[*_RUN_COLUMNS, "final", "seconds", "steps_to_threshold", "seconds_to_threshold"]),
+        pd.DataFrame(runs, columns=[*_RUN_COLUMNS, "factors", "final", *_COSTS]),
         pd.DataFrame(evaluations, columns=[*_RUN_COLUMNS, "step", "seconds", "return", "temperature"]),
         pd.DataFrame(diagnostics, columns=[*_RUN_COLUMNS, "step", "measured", *_MEASURES]),
     )

@@ -20,7 +20,7 @@ from torch import Tensor
 from rlgumbel.core.actor_critic import Observations, map_leaves
 from rlgumbel.core.critics import Critic, default_critic
 from rlgumbel.core.estimators import Estimator
-from rlgumbel.core.learner import Batch, Learner
+from rlgumbel.core.learner import Batch, Learner, Taken
 from rlgumbel.core.noise import Noise
 from rlgumbel.core.temperature import Temperature
 from rlgumbel.core.training_figures import training_figures
@@ -72,7 +72,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         estimator: str | Estimator = "gumbel_st",
         temperature: float | str | Temperature = 1.0,
         critic: str | type[Critic] | None = None,
-        longest_hold: int,
+        longest_hold: int | None,
         n_envs: int | None = None,
         compile: bool | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -118,7 +118,8 @@ class GumbelAlgorithm(BaseAlgorithm):
     def _setup_model(self) -> None:
         check_range("gamma", self.gamma, 0, 1)
         check_range("batch_size", self.batch_size, 1, whole=True)
-        check_range("longest_hold", self.longest_hold, 1, whole=True)
+        longest_hold = 1 if self.longest_hold is None else self.longest_hold
+        check_range("longest_hold", longest_hold, 1, whole=True)
         check_range("ent_coef", self.ent_coef, 0)
         check_range("actor_lr_ratio", self.actor_lr_ratio, 0)
         check_range("max_grad_norm", self.max_grad_norm or 0, 0)
@@ -150,7 +151,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             entropy_weight=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
         ).to(self.device)
-        self._exploration = HeldNoise((self.n_envs, policy.codec.width), self.longest_hold, self._rng)
+        self._exploration = HeldNoise((self.n_envs, policy.codec.width), longest_hold, self._rng)
         self._act: Callable[..., Tensor] = self.policy.act
         self._bootstrap: Callable[..., Tensor] = self._values
 
@@ -257,13 +258,17 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.policy.preprocessor.observe(map_leaves(lambda column: column.flatten(0, 1), rows["observations"]))
         self.learner.return_scale.observe(rows["rewards"], self.gamma * ~rows["ended"])
 
+    def _one_hot(self, indices: Tensor) -> Tensor:
+        return self.policy.networks.head.factors.one_hot(indices.long())
+
     def _batch(self, rows: Columns, targets: Tensor) -> Batch:
-        actions = self.policy.networks.head.factors.one_hot(rows["actions"].long())
+        actions = self._one_hot(rows["actions"])
         return Batch(self.policy.preprocessor(rows["observations"]), rows.get("masks"), actions, targets)
 
-    def _values(self, observations: Observations, masks: Tensor | None, noise: Noise) -> Tensor:
+    def _values(self, observations: Observations, masks: Tensor | None, taken: Taken | None, noise: Noise) -> Tensor:
         """The policy's value, to bootstrap from."""
-        return self.learner.values(self.policy.preprocessor(observations), masks, noise, getattr(self, "target", None))
+        inputs = self.policy.preprocessor(observations)
+        return self.learner.values(inputs, masks, noise, getattr(self, "target", None), taken)
 
     def _update_schedules(self) -> None:
         """Settings are read afresh, since a callback or an argument of `load` may have changed them."""

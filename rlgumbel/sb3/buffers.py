@@ -73,7 +73,10 @@ class TransitionBuffer:
         return {name: map_leaves(lambda array: array[index], self.columns[name]) for name in names or self.columns}
 
     def sample(self, count: int, n_steps: int, gamma: float, rng: np.random.Generator, reward: Any) -> Columns:
-        """`count` random n-step transitions, with the `discounts` of what follows. `reward` rescales rewards."""
+        """`count` random n-step transitions, with the `discounts` of what follows. `reward` rescales rewards.
+
+        `next_actions` are those taken at `next_observations`, in the rows where the episode `went_on`.
+        """
         columns = self.columns
         ages = (rng.random(count) ** _RECENCY * self.size()).astype(int)
         envs = rng.integers(self.n_envs, size=count)
@@ -81,21 +84,23 @@ class TransitionBuffer:
         # A reset step is replaced by the step before it, or, where that is gone, by the one after.
         rows += np.where(columns["real"][rows, envs], 0, np.where(ages + 1 < self.size(), -1, 1))
         path = rows[:, None] + np.arange(n_steps)
-        newest = path >= self.pos - 1
         cells = path % self.buffer_size * self.n_envs + envs[:, None]
 
         def take(name: str, index: np.ndarray) -> Any:
             return map_leaves(lambda array: array.reshape(-1, *array.shape[2:]).take(index, 0), columns[name])
 
+        goes_on = ~take("ended", cells) & (path < self.pos - 1)
         returns, discounts, last = n_step_returns(
             torch.as_tensor(reward(take("rewards", cells))),
             torch.as_tensor(~take("terminated", cells)) * gamma,
-            torch.as_tensor(~(take("ended", cells) | newest)),
+            torch.as_tensor(goes_on),
         )
-        first, final = cells[:, 0], cells[np.arange(count), last.numpy()]
+        ends = np.arange(count), last.numpy()
+        first, final = cells[:, 0], cells[ends]
         sample: Columns = {name: take(name, first) for name in ("observations", "masks", "actions") if name in columns}
         sample |= {name: take(name, final) for name in ("next_observations", "next_masks") if name in columns}
-        return sample | {"rewards": returns, "discounts": discounts}
+        sample["next_actions"] = take("actions", (final + self.n_envs) % (self.buffer_size * self.n_envs))
+        return sample | {"went_on": goes_on[ends], "rewards": returns, "discounts": discounts}
 
     def state(self) -> Columns:
         """The filled rows, oldest first, as plain arrays."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+LONGEST_HOLD = 50
 _HOLD_EXPONENT = 2.0
 _NUMBERS_AT_ONCE = 2**12
 
@@ -18,7 +19,7 @@ class HeldNoise:
     """
 
     def __init__(self, shape: tuple[int, int], longest: int, rng: np.random.Generator) -> None:
-        self._longest, self._rng = longest, rng
+        self.longest, self._rng = longest, rng
         self._step = 0
         self._due_at = np.zeros((shape[0], 1), dtype=int)
         self._held = np.zeros(shape, np.float32)
@@ -41,7 +42,7 @@ class HeldNoise:
     def _draw_ahead(self) -> tuple[np.ndarray, np.ndarray]:
         """For each of the coming steps, new noise and the step at which it would end. Returns the first."""
         steps = max(1, _NUMBERS_AT_ONCE // self._held.size)
-        holds = np.minimum(self._rng.zipf(_HOLD_EXPONENT, (steps, *self._due_at.shape)), self._longest)
+        holds = np.minimum(self._rng.zipf(_HOLD_EXPONENT, (steps, *self._due_at.shape)), self.longest)
         ends = holds + np.arange(self._step, self._step + steps)[:, None, None]
         self._drawn = zip(self._rng.random((steps, *self._held.shape), np.float32), ends, strict=True)
         return next(self._drawn)

@@ -12,9 +12,11 @@ from stable_baselines3.common.type_aliases import RolloutReturn, Schedule, Train
 from torch import Tensor, nn
 
 from rlgumbel.core.actor_critic import map_leaves
+from rlgumbel.core.learner import Taken
 from rlgumbel.sb3 import saving
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
+from rlgumbel.sb3.exploration import LONGEST_HOLD
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.spaces.observations import arrays_in
 from rlgumbel.support.names import check_range, public
@@ -29,6 +31,8 @@ _FIRST_ENTROPY_SHARE, _EXPLORING_EPISODES, _MOST_EXPLORING_STEPS = 0.9, 25, 32_0
 """The entropy target starts high. Where episodes are long it falls more slowly, or the first habit found would stay."""
 _FIRST_N_STEPS, _LAST_N_STEPS = 10, 2
 """Long returns teach a new critic quickly. Short ones carry less noise, and less of older policies."""
+_CAUTION_WITH_FACTORS = 0.5
+"""The policy combines each factor's best-looking choice, errors included, into an action that nobody has tried."""
 _ADVANTAGE_SIZE_RATE = 0.01
 _UPDATES_PER_SAMPLE = 8
 """Sampling and targets are done for up to this many updates at once."""
@@ -41,7 +45,8 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
     The entropy weight starts at `ent_coef`, and is tuned until the entropy is the share `target_entropy` of
     the most that the legal choices allow; with `target_entropy=None` it stays fixed. `train_freq=None` and
     `gradient_steps=None` give `updates_per_step` updates a transition, however many environments there are.
-    `n_steps=None` shortens the returns as the run goes on.
+    `n_steps=None` shortens the returns as the run goes on. A return ends in the policy's value, moved by the share
+    `caution` toward the value of the action that was really taken there.
     Other keywords, such as `estimator`, `critic`, `seed` and `policy_kwargs`, are those of `GumbelAlgorithm`.
     """
 
@@ -52,6 +57,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
     replay_buffer: Any
     train_freq: Any
     target_entropy: Any
+    caution: Any
 
     def __init__(
         self,
@@ -69,9 +75,10 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         n_steps: int | None = None,
         gamma: float = 0.99,
         tau: float = 0.05,
+        caution: float | None = None,
         ent_coef: float = 0.1,
         target_entropy: float | Literal["auto"] | None = "auto",
-        longest_hold: int = 1,
+        longest_hold: int | None = None,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
         **shared: Any,
@@ -92,7 +99,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
             **shared,
         )
         self.actor_lr_ratio, self.max_grad_norm = actor_lr_ratio, max_grad_norm
-        self.ent_coef, self.target_entropy = ent_coef, target_entropy
+        self.ent_coef, self.target_entropy, self.caution = ent_coef, target_entropy, caution
         self.updates_per_step, self.given_train_freq, self.given_gradient_steps = (
             updates_per_step,
             train_freq,
@@ -120,8 +127,12 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         check_range("n_steps", 1 if self.n_steps is None else self.n_steps, 1, whole=True)
         check_range("tau", self.tau, 0, 1)
         super()._setup_model()
+        n_factors = len(self.policy.codec.sizes)
+        if self.caution is None:
+            self.caution = _CAUTION_WITH_FACTORS if n_factors > 1 else 0.0
+        check_range("caution", self.caution, 0, 1)
         if self.target_entropy == "auto":
-            self.target_entropy = _ENTROPY_SHARE_OF_ONE_FACTOR / math.sqrt(len(self.policy.codec.sizes))
+            self.target_entropy = _ENTROPY_SHARE_OF_ONE_FACTOR / math.sqrt(n_factors)
         check_range("target_entropy, a share of the largest entropy,", self.target_entropy or 0, 0, 1)
         self.train_freq = rows
         self._convert_train_freq()
@@ -189,17 +200,25 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         for done in range(0, gradient_steps, at_once):
             count = min(at_once, gradient_steps - done)
             rows = self._as_seen(buffer.sample(count * batch_size, n_steps, self.gamma, self._rng, self._rescaled))
-            targets = rows["rewards"] / learner.return_scale.unit
-            if rows["discounts"].any():
-                values = self._bootstrap(rows["next_observations"], rows.get("next_masks"), learner.noise)
-                targets += rows["discounts"] * values
-            batch = self._batch(rows, targets)
+            batch = self._batch(rows, self._targets(rows))
 
             first = batch.rows(slice(batch_size))
             probs = learner.measure_advantages(first, 1 - (1 - _ADVANTAGE_SIZE_RATE) ** count)
             self._tune_entropy_weight(probs, first.masks, count)
             self._fit(batch, count)
             self._move_target(1 - (1 - self.tau) ** count)
+        if self.longest_hold is None:  # Held noise biases the returns, so it is kept for when they show nothing.
+            self._exploration.longest = LONGEST_HOLD if learner.sees_no_difference else 1
+
+    def _targets(self, rows: Columns) -> Tensor:
+        targets = rows["rewards"] / self.learner.return_scale.unit
+        if not rows["discounts"].any():
+            return targets
+        taken = None
+        if self.caution:
+            taken = Taken(self._one_hot(rows["next_actions"]), rows["went_on"].float() * self.caution)
+        values = self._bootstrap(rows["next_observations"], rows.get("next_masks"), taken, self.learner.noise)
+        return targets + rows["discounts"] * values
 
     def _fading(self, first: float, last: float, stretch: float) -> float:
         """From `first` toward `last`, by a factor of e in each `stretch` of steps."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
@@ -16,6 +17,7 @@ from rlgumbel.core.learner import Batch
 from rlgumbel.core.returns import lambda_returns
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
 from rlgumbel.sb3.buffers import RecentRollouts, TransitionBuffer
+from rlgumbel.sb3.exploration import LONGEST_HOLD
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.spaces.actions import ActionCodec
 from rlgumbel.support.names import check_range, public
@@ -25,6 +27,8 @@ _RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
 """Early on, the policy changes too fast for older data to help. Later, one rollout cannot tell close choices apart."""
 _MANY_FACTORS, _FOR_ONE_AND_FOR_MANY = 16, {"ent_coef": (0.001, 0.1), "kl_coef": (0.1, 3.0)}
 """The other factors' noise hides what each is worth, so with many a fast policy settles on wrong choices."""
+_MANY_STATES = 256
+"""So it does with many numbered states, since a visit to one says nothing about the next."""
 
 
 @public
@@ -57,7 +61,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         gae_lambda: float = 0.9,
         ent_coef: float | None = None,
         kl_coef: float | None = None,
-        longest_hold: int = 50,
+        longest_hold: int = LONGEST_HOLD,
         max_grad_norm: float | None = None,
         _init_setup_model: bool = True,
         **shared: Any,
@@ -89,7 +93,9 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     def _setup_model(self) -> None:
         if self.n_steps_is_auto:
             self.n_steps = math.ceil(_ROLLOUT / self.n_envs)
-        crowding = min(math.log(len(ActionCodec(self.action_space).sizes), _MANY_FACTORS), 1)
+        n_factors = len(ActionCodec(self.action_space).sizes)
+        n_states = self.observation_space.n if isinstance(self.observation_space, spaces.Discrete) else 1
+        crowding = min(max(math.log(n_factors, _MANY_FACTORS), math.log(n_states, _MANY_STATES)), 1)
         for name, (one, many) in _FOR_ONE_AND_FOR_MANY.items():
             if getattr(self, name) is None:
                 setattr(self, name, one * (many / one) ** crowding)
@@ -150,7 +156,7 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     def _lambda_returns(self) -> Tensor:
         """Of all the recent rollouts, by today's critic and policy."""
         values = [
-            self._bootstrap(each["next_observations"], each.get("next_masks"), self.learner.noise).clone()
+            self._bootstrap(each["next_observations"], each.get("next_masks"), None, self.learner.noise).clone()
             for each in self._recent.rollouts
         ]
         columns = *self._recent.joined("rewards", "terminated", "ended").values(), torch.cat(values)

@@ -2,13 +2,14 @@
 
 import json
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 from commands import QUICK, run, snapshot
 
 import rlgumbel
-from rlgumbel.experiments.config import grid_config, read_toml
+from rlgumbel.experiments.config import grid_config, read_toml, suite_config
 from rlgumbel.experiments.plan import plan
 
 CLEAN = 'env = "CartPole-v1"\nestimators = ["gumbel_st"]\nsteps = 100000\nseeds = 2\n[settings]\nbatch_size = 100\n'
@@ -128,9 +129,58 @@ def test_baselines_get_the_zoos_settings_and_none_of_ours():
     "path", sorted(Path(rlgumbel.__file__).with_name("configs").glob("*.toml")), ids=lambda path: path.name
 )
 def test_the_shipped_configs_are_valid(path):
-    grid = grid_config(read_toml(path))
+    grids = suite_config(read_toml(path), {})
     # MuJoCo is not among the test dependencies; a small continuous task stands in for it.
-    assert plan(grid.model_copy(update={"env": ["Pendulum-v1"]}) if grid.bins != [None] else grid)
+    stand_in = {"env": ["Pendulum-v1"]}
+    assert plan(*(grid.model_copy(update=stand_in) if grid.bins != [None] else grid for grid in grids))
+
+
+SUITE = """
+steps = 1000
+seeds = 2
+settings = { gamma = 0.9, batch_size = 64 }
+[[grids]]
+env = "CartPole-v1"
+[[grids]]
+env = "rlgumbel/Team-v0(factors=3)"
+Steps = 2000
+settings = { gamma = 0.5 }
+"""
+
+
+def test_a_suites_grids_win_over_its_shared_keys_and_flags_win_over_both():
+    def runs(flags):
+        records = plan(*suite_config(tomllib.loads(SUITE), flags))
+        return [(each.config.seed, each.factors, each.config.steps, each.config.settings["gamma"]) for each in records]
+
+    assert runs({}) == [(0, 1, 1000, 0.9), (0, 3, 2000, 0.5), (1, 1, 1000, 0.9), (1, 3, 2000, 0.5)]
+    assert runs({"steps": 7, "seeds": 1}) == [(0, 1, 7, 0.9), (0, 3, 7, 0.5)]
+
+
+def test_a_suite_runs_into_one_report():
+    Path("suite.toml").write_text(SUITE)
+    assert run("compare --config suite.toml --seeds 1 --eval-every 1000 --out suite") == 0
+    assert rlgumbel.load_results("suite").evaluations.groupby("env")["step"].max().tolist() == [1024, 2048]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "message"),
+    [
+        (SUITE, "compare --env Acrobot-v1", "Two grids both run gumbel_st on Acrobot-v1"),
+        (SUITE, "compare --seeds 6000", "the limit is 10000"),
+        (SUITE, "train", "holds 2 grids"),
+        (SUITE, "tune", "holds 2 grids"),
+        (SUITE + 'out = "here"', "compare", "above the first [[grids]]"),
+        (SUITE + "step = 5", "compare", "Did you mean 'steps'"),
+        (SUITE.replace("[[grids]]", "[[grid]]"), "compare", "Did you mean 'grids'"),
+        ('[grids]\nenv = "CartPole-v1"', "compare", "Head each one with [[grids]]"),
+    ],
+)
+def test_a_bad_suite_is_refused(text, line, message, capsys):
+    Path("suite.toml").write_text(text)
+    assert run(f"{line} --config suite.toml") == 2
+    assert message in capsys.readouterr().err
+    assert not Path("runs").exists()
 
 
 def test_a_folder_that_holds_something_else_is_refused_untouched(capsys):

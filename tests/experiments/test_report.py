@@ -19,18 +19,21 @@ from rlgumbel.experiments.plan import plan
 from rlgumbel.experiments.results import OVERALL
 
 
-def write_grid(finals, envs=("first",)):
+def write_grid(finals, envs=("first",), factors=None):
     """Runs that climb in a straight line to their final return, over 1,000 steps and 10 seconds."""
     (template,) = plan(grid_config({"env": "CartPole-v1", "seeds": 1}))
     runs = [(env, arm, seed, final) for env in envs for arm in finals for seed, final in enumerate(finals[arm])]
     configs = [template.config.model_copy(update={"env": env, "arm": arm, "seed": seed}) for env, arm, seed, _ in runs]
-    records = [template.model_copy(update={"config": config}) for config in configs]
+    records = [
+        template.model_copy(update={"config": each, "factors": (factors or {}).get(each.env)}) for each in configs
+    ]
     claim_grid(Path("grid"), records)
     for record, (*_, final) in zip(records, runs, strict=True):
         rows = [
             {"step": 100 * t, "seconds": t, "return": (final or 0) * t / 10, "temperature": 1} for t in range(1, 11)
         ]
         measured = dict.fromkeys(["bias", "variance", "cosine", "critic_calls", "truth_error"], 0.5)
+        measured["variance"] *= (record.factors or 1) * (1 + record.config.seed**2)
         diagnostics = [{"step": step, "estimator": "gumbel_st", **measured} for step in (500, 1000)]
         progress = Progress(
             finished=final is not None, evaluations=rows if final else rows[:3], diagnostics=diagnostics
@@ -55,6 +58,14 @@ def test_the_summary_has_the_figures_worked_out_by_hand(capsys, monkeypatch):
     assert pd.read_csv("grid/summary.csv")["steps_to_threshold"].max() == 100
     assert Path("grid/return_by_steps.png").read_bytes()[1:4] == b"PNG"
     assert Path("grid/return_by_seconds.pdf").read_bytes()[1:4] == b"PDF"
+
+
+@pytest.mark.parametrize(("factors", "variances"), [([2, 16], [5, 40]), ([4, 4], []), ([None, 4], [])])
+def test_variance_is_drawn_against_the_factors_where_they_differ(factors, variances):
+    write_grid(CLEAR, envs=("first", "second"), factors=dict(zip(("first", "second"), factors, strict=True)))
+    assert run("report grid") == 0
+    assert rlgumbel.load_results("grid").variance_by_factors["variance"].tolist() == variances
+    assert Path("grid/variance_by_factors.png").exists() == bool(variances)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3.common.env_util import make_vec_env
-from toy_envs import Match
+from toy_envs import Match, Read
 
 import rlgumbel
 from rlgumbel.sb3.exploration import HeldNoise
@@ -28,6 +28,12 @@ def test_the_actors_weights_follow_the_factors_unless_they_are_given(factors, we
     by_default, given = (rlgumbel.GumbelAC("MlpPolicy", env, **each) for each in ({}, {"ent_coef": 0, "kl_coef": 2}))
     assert (by_default.ent_coef, by_default.kl_coef) == pytest.approx(weights)
     assert (given.ent_coef, given.kl_coef) == (0, 2)
+
+
+@pytest.mark.parametrize(("states", "weights"), [(16, (0.01, 0.3**0.5)), (500, (0.1, 3))])
+def test_the_actors_weights_follow_the_number_of_discrete_states(states, weights):
+    model = rlgumbel.GumbelAC("MlpPolicy", Read(gym.spaces.Discrete(states), 0, 1))
+    assert (model.ent_coef, model.kl_coef) == pytest.approx(weights)
 
 
 class Clock(gym.Env):
@@ -86,3 +92,15 @@ def test_held_noise_is_uniform_and_lasts_as_long_as_it_should():
 def test_noise_is_fresh_when_holding_is_off_and_in_a_new_episode(case):
     fresh = draws(**case)
     assert (fresh[1:] != fresh[:-1]).any(-1).all()
+
+
+@pytest.mark.parametrize(("env", "holds"), [(Clock, True), (Match, False)])
+def test_off_policy_noise_is_held_only_while_no_reward_tells_actions_apart(env, holds):
+    model = rlgumbel.GumbelSAC("MlpPolicy", make_vec_env(env, 4), batch_size=32, seed=0).learn(300)
+    assert (model._exploration.longest > 1) == holds
+
+
+@pytest.mark.parametrize(("sizes", "caution"), [([3], 0), ([3, 2], 0.5)])
+def test_targets_are_cautious_with_several_factors(sizes, caution):
+    env = Match(gym.spaces.MultiDiscrete(sizes), np.ones(len(sizes), int))
+    assert rlgumbel.GumbelSAC("MlpPolicy", env).caution == caution

@@ -88,6 +88,26 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not(algorithm, terminate
     assert value(model, ZERO) == (pytest.approx(expected, rel=0.03) if expected else pytest.approx(2.65, abs=0.5))
 
 
+class Pays(Constant):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(action), *rest
+
+
+@pytest.mark.parametrize("critic", ["additive", "joint"])
+@pytest.mark.parametrize(("caution", "expected"), [(0, 2), (0.5, 1.8125), (1, 1.625)])
+def test_caution_blends_in_the_action_that_was_taken_unless_the_episode_was_cut(critic, caution, expected):
+    """The data is from a coin, and the policy always gets 1. A share s of the way from its value to the coin's,
+    V = 1 + (V - s / 2) / 2. One row in four is the last of its episode, so s is three quarters of the caution.
+    """
+    settings = {"gamma": 0.5, "n_steps": 1, "actor_lr_ratio": 0, "critic": critic, "caution": caution}
+    model = GumbelSAC("MlpPolicy", make_vec_env(Pays, 16), learning_starts=4000, seed=0, **settings).learn(4000)
+    with torch.no_grad():
+        next(each for name, each in model.policy.networks.head.named_parameters() if name.endswith("bias"))[1] = 30
+    model.train(400, 256)
+    assert value(model, ZERO) == pytest.approx(expected, abs=0.04)
+
+
 def vectorised(kind, make):
     if kind == "sb3":
         return make_vec_env(make, 16)
