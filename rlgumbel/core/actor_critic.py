@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from rlgumbel.core.attributes import registered
 from rlgumbel.core.critics import Critic
 from rlgumbel.core.distribution import FactoredCategorical
 from rlgumbel.core.head import GumbelHead
@@ -22,6 +23,10 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
 
 class ActorCritic(nn.Module):
     """An actor and a critic. An actor with no extractor of its own reads the critic's, and never trains it."""
+
+    extractor: nn.Module = registered()
+    body: nn.Module = registered()
+    head: GumbelHead = registered()
 
     def __init__(
         self, extractor: nn.Module, critic: Critic, actor_extractor: nn.Module | None, body: nn.Module, head: GumbelHead

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rlgumbel.core.attributes import registered
 from rlgumbel.core.distribution import FactoredCategorical, Objective
 from rlgumbel.core.estimators import Estimator, make_estimator
 from rlgumbel.core.factors import Factors
@@ -17,6 +18,11 @@ from rlgumbel.support.names import public
 @public
 class GumbelHead(nn.Module):
     """A linear layer from features to a distribution over one choice in each of the factors `sizes`."""
+
+    factors: Factors = registered()
+    linear: nn.Linear = registered()
+    estimator: Estimator = registered()
+    temperature: Temperature = registered()
 
     def __init__(
         self,

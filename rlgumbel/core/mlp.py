@@ -4,6 +4,13 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from rlgumbel.core.attributes import registered
+
+
+class _Linear(nn.Linear):
+    weight = registered()
+    bias = registered()
+
 
 def hidden_layers(
     in_features: int, widths: Sequence[int], activation_fn: type[nn.Module], *, layer_norm: bool
@@ -11,7 +18,7 @@ def hidden_layers(
     """Orthogonally initialised layers, and the number of features that they put out."""
     layers = nn.Sequential()
     for width in widths:
-        linear = nn.Linear(in_features, width)
+        linear = _Linear(in_features, width)
         nn.init.orthogonal_(linear.weight, gain=2**0.5)
         layers.append(linear)
         if layer_norm:

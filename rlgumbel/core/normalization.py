@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rlgumbel.core.attributes import registered
 from rlgumbel.core.returns import discounted_sums
 
 _CLIP = 10.0
@@ -12,9 +13,9 @@ class Standardize(nn.Module):
     """Subtracts the mean and divides by the deviation of all that `observe` has seen."""
 
     count: Tensor
-    mean: Tensor
+    mean: Tensor = registered()
     variance: Tensor
-    scale: Tensor
+    scale: Tensor = registered()
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()

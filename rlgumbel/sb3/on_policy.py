@@ -27,7 +27,7 @@ _RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
 """Early on, the policy changes too fast for older data to help. Later, one rollout cannot tell close choices apart."""
 _MANY_FACTORS, _FOR_ONE_AND_FOR_MANY = 16, {"ent_coef": (0.001, 0.1), "kl_coef": (0.1, 3.0)}
 """The other factors' noise hides what each is worth, so with many a fast policy settles on wrong choices."""
-_MANY_STATES = 256
+_MANY_STATES = 4096
 """So it does with many numbered states, since a visit to one says nothing about the next."""
 
 
@@ -52,11 +52,11 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         policy: str | type[MlpPolicy],
         env: AnyEnv | None,
         *,
-        learning_rate: float | Schedule = 3e-3,
-        actor_lr_ratio: float = 0.3,
+        learning_rate: float | Schedule = 6e-3,
+        actor_lr_ratio: float = 0.15,
         n_steps: int | None = None,
-        batch_size: int = 256,
-        n_epochs: int = 8,
+        batch_size: int = 128,
+        n_epochs: int = 4,
         gamma: float = 0.99,
         gae_lambda: float = 0.9,
         ent_coef: float | None = None,

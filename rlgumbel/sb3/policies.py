@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
+from rlgumbel.core.attributes import registered
 from rlgumbel.core.critics import Critic, make_critic
 from rlgumbel.core.distribution import FactoredCategorical
 from rlgumbel.core.estimators import Estimator
@@ -36,7 +37,9 @@ class MlpPolicy(BasePolicy):
     """An actor with a Gumbel head, and a critic on its actions. The arguments are SB3's `policy_kwargs`."""
 
     convolutional: ClassVar[bool] = False
-    needs_masks: Tensor
+    needs_masks: Tensor = registered()
+    preprocessor: Preprocessor = registered()
+    networks: ActorCritic = registered()
 
     def __init__(
         self,
@@ -119,7 +122,7 @@ class MlpPolicy(BasePolicy):
         """An array, a dictionary of arrays or `None`, on this policy's device."""
         if arrays is None or isinstance(arrays, dict):
             return map_leaves(self.tensors, arrays)
-        return torch.as_tensor(arrays, device=self._buffers["needs_masks"].device)  # type: ignore[union-attr]
+        return (torch.from_numpy(arrays) if isinstance(arrays, np.ndarray) else arrays).to(self.needs_masks.device)
 
     def get_distribution(self, obs: Observations, action_masks: Tensor | None = None) -> FactoredCategorical:
         """The policy at a batch of observations, as `obs_to_tensor` gives them. Masks are flat."""

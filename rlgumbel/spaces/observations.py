@@ -31,7 +31,7 @@ def arrays_in(observations: Arrays) -> list[np.ndarray]:
 
 def first_non_finite_row(batch: Arrays) -> int | None:
     for array in arrays_in(batch):
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
+        if array.dtype.kind == "f" and np.count_nonzero(np.isfinite(array)) < array.size:
             return int(np.argwhere(~np.isfinite(array))[0, 0])
     return None
 

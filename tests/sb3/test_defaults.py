@@ -30,7 +30,7 @@ def test_the_actors_weights_follow_the_factors_unless_they_are_given(factors, we
     assert (given.ent_coef, given.kl_coef) == (0, 2)
 
 
-@pytest.mark.parametrize(("states", "weights"), [(16, (0.01, 0.3**0.5)), (500, (0.1, 3))])
+@pytest.mark.parametrize(("states", "weights"), [(64, (0.01, 0.3**0.5)), (5000, (0.1, 3))])
 def test_the_actors_weights_follow_the_number_of_discrete_states(states, weights):
     model = rlgumbel.GumbelAC("MlpPolicy", Read(gym.spaces.Discrete(states), 0, 1))
     assert (model.ent_coef, model.kl_coef) == pytest.approx(weights)
