@@ -34,7 +34,7 @@ from .core.temperature import LearnedTemperature as LearnedTemperature
 from .core.temperature import LinearTemperature as LinearTemperature
 from .core.temperature import Temperature as Temperature
 from .experiments.grid import compare as compare
-from .experiments.results import load_results as load_results
+from .experiments.reporting.results import load_results as load_results
 from .sb3.callbacks import GradientDiagnostics as GradientDiagnostics
 from .sb3.evaluation import MaskedEvalCallback as MaskedEvalCallback
 from .sb3.evaluation import evaluate as evaluate

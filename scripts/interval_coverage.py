@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlgumbel.experiments.statistics import iqm, iqm_interval, probability_of_improvement
+from rlgumbel.experiments.reporting.statistics import iqm, iqm_interval, probability_of_improvement
 
 TRIALS = 2000
 rng = np.random.default_rng(0)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from rlgumbel.experiments.evaluator import open_run
 from rlgumbel.experiments.folders import Progress, require_runs
+from rlgumbel.experiments.running.evaluator import open_run
 from rlgumbel.spaces.lookup import make_env
 
 for out in sys.argv[1:]:

@@ -22,11 +22,11 @@ import pandas as pd
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from rlgumbel.experiments import algorithms
 from rlgumbel.experiments.config import grid_config
-from rlgumbel.experiments.environments import training_envs
-from rlgumbel.experiments.evaluator import Evaluator
 from rlgumbel.experiments.plan import plan
+from rlgumbel.experiments.running import algorithms
+from rlgumbel.experiments.running.environments import training_envs
+from rlgumbel.experiments.running.evaluator import Evaluator
 
 # Steps between checks, our algorithms' step limit, and everyone's limit in seconds.
 TASKS = {"CartPole-v1": (2000, 10**5, 20), "Acrobot-v1": (4000, 10**5, 20), "LunarLander-v3": (10_000, 10**6, 150)}
@@ -97,7 +97,7 @@ def main() -> None:
     args.out.parent.mkdir(parents=True, exist_ok=True)
 
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rlgumbel.experiments.plan", "rlgumbel.experiments.evaluator", "torch._dynamo"])
+    context.set_forkserver_preload([plan.__module__, Evaluator.__module__, "torch._dynamo"])
     cores: Queue[int] = Queue()
     for core in os.sched_getaffinity(0):
         cores.put(core)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rlgumbel.experiments.config import grid_config
+from rlgumbel.experiments.config import suite_config
 from rlgumbel.experiments.plan import plan
 
 ROOT = Path(__file__).parent.parent
@@ -33,7 +33,7 @@ def test_python_blocks_run(code, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("text", blocks("toml"))
 def test_config_blocks_are_valid(text):
-    assert plan(grid_config(tomllib.loads(text)))
+    assert plan(*suite_config(tomllib.loads(text), {}))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -36,7 +36,7 @@ def test_imports_point_down(level):
     ("code", "absent"),
     [
         ("from rlgumbel.experiments.cli import _parser; _parser().format_help()", "torch"),
-        ("import rlgumbel.experiments.report", "torch"),
+        ("import rlgumbel.experiments.reporting.report", "torch"),
         ("import rlgumbel; rlgumbel.GumbelHead(4, [2])", "stable_baselines3"),
     ],
 )

@@ -98,10 +98,8 @@ class _Sampler:
             self.calls += 1
             return self.critic(features, actions)
 
-        value = FactoredCategorical(logits, self.policy.factors, estimator, temperature, None, self.noise).expectation(
-            f
-        )
-        return torch.autograd.grad(value.sum(), logits)[0].reshape(copies, -1).double()
+        policy = FactoredCategorical(logits, self.policy.factors, estimator, temperature, None, self.noise)
+        return torch.autograd.grad(policy.expectation(f).sum(), logits)[0].reshape(copies, -1).double()
 
     def moments(self, estimator: Estimator, draws: int, truth: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """The mean estimate, the summed variance, and the mean cosine to `truth`."""

@@ -54,13 +54,14 @@ def _print_tensorboard_command(out: Path) -> None:
 
 def train(config: Path | None, **flags: Any) -> None:
     from rlgumbel.experiments import grid, plan
-    from rlgumbel.experiments.environments import inspect_task
 
     if config and config.suffix == ".json":
         if set(flags) != {"out"}:
             raise ValueError("A run.json is rerun as it is. Give --out, a new folder, and no other flag.")
-        run = RunRecord.read(config).config
-        record, out = plan.record_of(run, inspect_task(run.env, run.wrappers, run.bins)), Path(flags["out"])
+        earlier, out = RunRecord.read(config), Path(flags["out"])
+        record = plan.record_of(earlier.config)
+        for name in earlier.sources_changed_in(record):
+            print(f"rlgumbel: {name} has changed since that run, so this one may differ.", file=sys.stderr)
     else:
         settings = _grid(config, flags)
         records = plan.plan(
@@ -108,8 +109,8 @@ def tune(
 
 
 def report(folder: Path, threshold: float | None) -> None:
-    from rlgumbel.experiments.report import write_report
-    from rlgumbel.experiments.tables import print_tables
+    from rlgumbel.experiments.reporting.report import write_report
+    from rlgumbel.experiments.reporting.tables import print_tables
 
     print_tables(write_report(folder, threshold))
     print(f"Tables and figures are in {folder}.")
@@ -117,7 +118,7 @@ def report(folder: Path, threshold: float | None) -> None:
 
 
 def evaluate(folder: Path, episodes: int, seed: int, video: str | None, best: bool) -> None:
-    from rlgumbel.experiments.evaluator import evaluate_run, record_video
+    from rlgumbel.experiments.running.evaluator import evaluate_run, record_video
 
     if video is not None:
         path = Path(video) if video else folder / "video.mp4"
@@ -128,7 +129,7 @@ def evaluate(folder: Path, episodes: int, seed: int, video: str | None, best: bo
 
 
 def export(folder: Path, out: Path | None, best: bool) -> None:
-    from rlgumbel.experiments.evaluator import open_run
+    from rlgumbel.experiments.running.evaluator import open_run
     from rlgumbel.sb3.export import export_onnx
 
     path = out or folder / "policy.onnx"

@@ -50,6 +50,9 @@ class RunRecord(_File):
     def with_seed(self, seed: int) -> "RunRecord":
         return self.model_copy(update={"config": self.config.model_copy(update={"seed": seed})})
 
+    def sources_changed_in(self, later: "RunRecord") -> list[str]:
+        return [name for name, digest in self.sources.items() if later.sources.get(name, digest) != digest]
+
     def folder_in(self, out: Path) -> Path:
         return out / slug(self.config.task) / slug(self.config.arm) / f"seed_{self.config.seed}"
 
@@ -136,11 +139,7 @@ def _check_is_same(folder: Path, record: RunRecord) -> None:
     held = RunRecord.read(folder / RECORD)
     before, now = (each.config.model_dump(mode="json", exclude=RESULT_NEUTRAL) for each in (held, record))
     changes = list(_differences(before, now))[:3]
-    changes += [
-        f"an earlier text of {name}"
-        for name, digest in held.sources.items()
-        if record.sources.get(name, digest) != digest
-    ]
+    changes += [f"an earlier text of {name}" for name in held.sources_changed_in(record)]
     if changes:
         raise ValueError(f"{folder} holds another run, made with {'; '.join(changes)}. Choose another --out.")
 

@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.progress import Progress as ProgressBar
 
-from rlgumbel.experiments.cluster import run_on_ray
 from rlgumbel.experiments.config import GridConfig, suite_config
 from rlgumbel.experiments.folders import ERROR, Progress, RunRecord, claim_grid, claim_run, slug
 from rlgumbel.experiments.plan import plan
-from rlgumbel.experiments.report import write_report
-from rlgumbel.experiments.run import Observer, execute
-from rlgumbel.experiments.workers import Job, OnStep, available_cores, run_locally, stop_on_signals
+from rlgumbel.experiments.reporting.report import write_report
+from rlgumbel.experiments.running.cluster import run_on_ray
+from rlgumbel.experiments.running.run import Observer, execute
+from rlgumbel.experiments.running.workers import Job, OnStep, available_cores, run_locally, stop_on_signals
 from rlgumbel.spaces.lookup import resolve_env
 from rlgumbel.support.names import check_range
 

@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 from rlgumbel.core.critics import CRITICS, default_critic
 from rlgumbel.core.estimators import ESTIMATORS
-from rlgumbel.experiments.algorithms import (
+from rlgumbel.experiments.config import GridConfig, RunConfig, Settings, merged, nested
+from rlgumbel.experiments.folders import RunRecord
+from rlgumbel.experiments.running.algorithms import (
     ALGORITHMS,
     build_model,
     function_policy,
@@ -19,9 +21,7 @@ from rlgumbel.experiments.algorithms import (
     resolve_algo,
     resolve_settings,
 )
-from rlgumbel.experiments.config import GridConfig, RunConfig, Settings, merged, nested
-from rlgumbel.experiments.environments import Task, inspect_task, training_envs
-from rlgumbel.experiments.folders import RunRecord
+from rlgumbel.experiments.running.environments import Task, inspect_task, training_envs
 from rlgumbel.spaces.lookup import resolve_env
 from rlgumbel.support.names import Call, check_range, choose, import_object
 
@@ -79,8 +79,9 @@ def _runs_of(grid: GridConfig) -> list[RunRecord]:
     return [record.with_seed(seed) for seed in seeds for record in records]
 
 
-def record_of(run: RunConfig, task: Task) -> RunRecord:
+def record_of(run: RunConfig, task: Task | None = None) -> RunRecord:
     """Prove that the run can start, by building its model, and note what its result depends on."""
+    task = task or inspect_task(run.env, run.wrappers, run.bins)
     try:
         if run.algo in ALGORITHMS:
             check_range("n_envs", run.settings["n_envs"], 1, 4096, whole=True)

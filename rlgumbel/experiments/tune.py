@@ -10,7 +10,7 @@ from rlgumbel.experiments.config import GridConfig, Settings, merged
 from rlgumbel.experiments.folders import Progress, check_is_free, claim_grid
 from rlgumbel.experiments.grid import run_jobs
 from rlgumbel.experiments.plan import MAX_RUNS, arms_of, plan
-from rlgumbel.experiments.workers import Job
+from rlgumbel.experiments.running.workers import Job
 from rlgumbel.support.files import write_file
 from rlgumbel.support.names import check_range, import_extra
 

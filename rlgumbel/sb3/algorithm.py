@@ -11,10 +11,9 @@ import torch
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from rlgumbel.core.actor_critic import Observations, map_leaves
@@ -29,10 +28,9 @@ from rlgumbel.sb3.buffers import Columns, TransitionBuffer
 from rlgumbel.sb3.exploration import HeldNoise
 from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from rlgumbel.sb3.runtime import UPDATES_BEFORE_COMPILING, Pace, is_small, pace_for, paced, threads_for
-from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
+from rlgumbel.sb3.vec_env import FactoredVecEnv, transposed_images, vectorised, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
 from rlgumbel.spaces.actions import ActionCodec
-from rlgumbel.spaces.lookup import make_env
 from rlgumbel.spaces.observations import arrays_in, keyed
 from rlgumbel.support.names import check_range, choose
 
@@ -97,7 +95,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             policy=self.policy_aliases[choose("policy", policy, self.policy_aliases)]
             if isinstance(policy, str)
             else policy,
-            env=_vectorised(env, self.default_n_envs if n_envs is None else n_envs),
+            env=vectorised(env, self.default_n_envs if n_envs is None else n_envs),
             policy_kwargs=policy_kwargs,
             tensorboard_log=tensorboard_log,
             stats_window_size=stats_window_size,
@@ -140,7 +138,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             self.device = torch.device("cpu")
         self.policy = policy.to(self.device)
         if self.env is not None:
-            self.transposed_images = _transposed_images(self.env)
+            self.transposed_images = transposed_images(self.env)
 
         # Training has noise of its own, so that evaluation and diagnostics cannot change a run.
         self._rng = np.random.default_rng(None if self.seed is None else [self.seed, self.num_timesteps])
@@ -344,19 +342,4 @@ class GumbelAlgorithm(BaseAlgorithm):
     def load(cls, path: saving.File, env: Any = None, *args: Any, **kwargs: Any) -> Self:
         """As in SB3, and like any pickle, only for files that you trust."""
         saving.check_archive(path, cls.name)
-        return super().load(path, _vectorised(env, cls.default_n_envs), *args, **kwargs)
-
-
-def _vectorised(env: Any, count: int) -> Any:
-    if not isinstance(env, str):
-        return env
-    check_range("n_envs", count, 1, whole=True)
-    return make_vec_env(make_env, count, env_kwargs={"text": env})
-
-
-def _transposed_images(env: VecEnv) -> list[str]:
-    """The inputs whose channels SB3 moves first. An exported policy takes them as the environment gives them."""
-    wrapper = unwrap_vec_wrapper(env, VecTransposeImage)
-    if wrapper is None or wrapper.skip:
-        return []
-    return getattr(wrapper, "image_space_keys", ["observation"])
+        return super().load(path, vectorised(env, cls.default_n_envs), *args, **kwargs)

@@ -252,26 +252,11 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
 
     def save_replay_buffer(self, path: saving.File) -> None:
         """Write the filled part of the buffer, atomically, as NumPy arrays with no pickle."""
-        arrays = {"format": saving.FORMAT}
-        for name, column in self.replay_buffer.state().items():
-            arrays |= (
-                {f"{name}/{key}": array for key, array in column.items()}
-                if isinstance(column, dict)
-                else {name: column}
-            )
-        with saving.writing(path, "pkl") as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type]
+        saving.write_columns(path, self.replay_buffer.state())
 
     def load_replay_buffer(self, path: saving.File, truncate_last_traj: bool = True) -> None:
         """Replace the buffer's contents. It may have been saved with another number of environments."""
-        columns: Columns = {}
-        with saving.reading(path, "pkl") as file, np.lib.npyio.NpzFile(file) as arrays:
-            if "format" not in arrays:
-                raise ValueError(f"{path} is not a replay buffer of rlgumbel's.")
-            saving.check_format(path, arrays["format"])
-            for stored in set(arrays) - {"format"}:
-                name, slash, key = stored.partition("/")
-                (columns.setdefault(name, {}) if slash else columns)[key or name] = arrays[stored]
+        columns = saving.read_columns(path)
         if columns:
             shapes = map_leaves(lambda array: array.shape[2:], columns["observations"]), columns["actions"].shape[2]
             if shapes != (self.policy.observation_shapes, len(self.policy.codec.sizes)):

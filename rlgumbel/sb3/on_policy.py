@@ -80,12 +80,8 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             **unused,
             **shared,
         )
-        self.actor_lr_ratio, self.batch_size, self.n_epochs, self.kl_coef = (
-            actor_lr_ratio,
-            batch_size,
-            n_epochs,
-            kl_coef,
-        )
+        self.actor_lr_ratio, self.kl_coef = actor_lr_ratio, kl_coef
+        self.batch_size, self.n_epochs = batch_size, n_epochs
         self.n_steps_is_auto = n_steps is None
         if _init_setup_model:
             self._setup_model()
@@ -126,11 +122,8 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
 
     def train(self) -> None:
         self._update_schedules()
+        self._keep_rollout()
         size, recent = self.n_steps * self.n_envs, self._recent
-        newest = self.policy.tensors(self.rollout_buffer.latest(self.n_steps))
-        self._observe(newest)
-        wanted = min(int(self.num_timesteps * _RECENT_SHARE / size), _MOST_ROLLOUTS) if self.n_steps_is_auto else 1
-        recent.add(map_leaves(lambda column: column.flatten(0, 1), newest), self.num_timesteps, keep=wanted)
         rows, targets = recent.joined("observations", "masks", "actions", "real"), self._lambda_returns()
 
         def batch_of(index: np.ndarray) -> Batch:
@@ -152,6 +145,13 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
         batches, at_once = np.concatenate(epochs), self._batches_at_once(self.rollout_buffer, size // count)
         for some in np.split(batches, range(at_once, len(batches), at_once)):
             self._fit(batch_of(some.ravel()), len(some))
+
+    def _keep_rollout(self) -> None:
+        newest = self.policy.tensors(self.rollout_buffer.latest(self.n_steps))
+        self._observe(newest)
+        share = int(self.num_timesteps * _RECENT_SHARE / (self.n_steps * self.n_envs))
+        keep = min(share, _MOST_ROLLOUTS) if self.n_steps_is_auto else 1
+        self._recent.add(map_leaves(lambda column: column.flatten(0, 1), newest), self.num_timesteps, keep=keep)
 
     def _lambda_returns(self) -> Tensor:
         """Of all the recent rollouts, by today's critic and policy."""

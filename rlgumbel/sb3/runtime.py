@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from rlgumbel.core.compilation import TracedStep
+from rlgumbel.core.tracing.step import TracedStep
 from rlgumbel.sb3.policies import MlpPolicy, is_plain
 
 _SMALL_NETWORK = 100_000

@@ -9,10 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.save_util import open_path
 
 from rlgumbel.core.estimators import ESTIMATORS
 from rlgumbel.core.temperature import TEMPERATURES
+from rlgumbel.sb3.buffers import Columns
 from rlgumbel.support.files import atomic_write
 from rlgumbel.support.names import describe
 
@@ -67,3 +69,25 @@ def check_archive(path: File, algorithm: str) -> None:
     check_format(path, data["rlgumbel_format"])
     if data["algorithm"] != algorithm:
         raise ValueError(f"{path} holds a {data['algorithm']}. Open it with {data['algorithm']}.load.")
+
+
+def write_columns(path: File, columns: Columns) -> None:
+    """A replay buffer's file. A dictionary of observations becomes an array for each key, named `column/key`."""
+    arrays: dict[str, Any] = {"format": FORMAT}
+    for name, column in columns.items():
+        is_keyed = isinstance(column, dict)
+        arrays |= {f"{name}/{key}": array for key, array in column.items()} if is_keyed else {name: column}
+    with writing(path, "pkl") as file:
+        np.savez(file, **arrays)
+
+
+def read_columns(path: File) -> Columns:
+    columns: Columns = {}
+    with reading(path, "pkl") as file, np.lib.npyio.NpzFile(file) as arrays:
+        if "format" not in arrays:
+            raise ValueError(f"{path} is not a replay buffer of rlgumbel's.")
+        check_format(path, arrays["format"])
+        for stored in set(arrays) - {"format"}:
+            name, slash, key = stored.partition("/")
+            (columns.setdefault(name, {}) if slash else columns)[key or name] = arrays[stored]
+    return columns

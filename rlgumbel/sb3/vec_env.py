@@ -5,13 +5,22 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    VecTransposeImage,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from rlgumbel.core.actor_critic import map_leaves
 from rlgumbel.sb3.vector_adapter import VectorAdapter
 from rlgumbel.spaces.actions import ActionCodec
+from rlgumbel.spaces.lookup import make_env
 from rlgumbel.spaces.observations import MASK_KEY, Arrays, first_non_finite_row, has_mask_key, keyed
+from rlgumbel.support.names import check_range
 
 _MASK_METHOD = "action_masks"
 
@@ -114,3 +123,19 @@ def wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> Factor
     if isinstance(env, VectorEnv):
         env = VectorAdapter(env)
     return FactoredVecEnv(BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper))
+
+
+def vectorised(env: Any, count: int) -> Any:
+    """`count` copies of an environment that is given by its id. Any other is left as it is."""
+    if not isinstance(env, str):
+        return env
+    check_range("n_envs", count, 1, whole=True)
+    return make_vec_env(make_env, count, env_kwargs={"text": env})
+
+
+def transposed_images(env: VecEnv) -> list[str]:
+    """The inputs whose channels SB3 moves first. An exported policy takes them as the environment gives them."""
+    wrapper = unwrap_vec_wrapper(env, VecTransposeImage)
+    if wrapper is None or wrapper.skip:
+        return []
+    return getattr(wrapper, "image_space_keys", ["observation"])

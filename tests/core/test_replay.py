@@ -5,8 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from rlgumbel.core import replay
-from rlgumbel.core.compilation import TracedStep
+from rlgumbel.core.tracing import replay
+from rlgumbel.core.tracing.step import TracedStep
 
 FUNCTIONS = {
     "arithmetic": lambda x: (x * 2 - x[0]) / (x.exp() + 1) + (-x).tanh() ** 2,

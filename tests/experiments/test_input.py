@@ -201,4 +201,5 @@ def test_a_folder_that_holds_something_else_is_refused_untouched(capsys):
     Path("mine.py").write_text(Path("mine.py").read_text() + "# changed\n")
     assert run(line) == 2 and "an earlier text of mine" in capsys.readouterr().err
     assert snapshot("one") == before
+    assert run("train --config one/run.json --out two") == 0 and "mine has changed" in capsys.readouterr().err
     assert json.loads(Path("one/run.json").read_text())["versions"].keys() >= {"rlgumbel", "torch", "gymnasium"}

@@ -16,7 +16,7 @@ import rlgumbel
 from rlgumbel.experiments.config import grid_config
 from rlgumbel.experiments.folders import PROGRESS, Progress, claim_grid
 from rlgumbel.experiments.plan import plan
-from rlgumbel.experiments.results import OVERALL
+from rlgumbel.experiments.reporting.results import OVERALL
 
 
 def write_grid(finals, envs=("first",), factors=None):
@@ -66,6 +66,13 @@ def test_variance_is_drawn_against_the_factors_where_they_differ(factors, varian
     assert run("report grid") == 0
     assert rlgumbel.load_results("grid").variance_by_factors["variance"].tolist() == variances
     assert Path("grid/variance_by_factors.png").exists() == bool(variances)
+
+
+def test_gradients_at_different_temperatures_are_not_pooled():
+    assert run("compare --env CartPole-v1 --temperature 0.1 1 --seeds 1 --steps 1024 --eval-every 1024 --out grid") == 0
+    variances = rlgumbel.load_results("grid").gradients.set_index("temperature")["variance"]
+    assert variances["0.1"] > 5 * variances["1.0"]
+    assert "| gumbel_st at temperature 0.1 |" in Path("grid/report.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlgumbel.experiments.statistics import band, iqm, iqm_interval, probability_of_improvement
+from rlgumbel.experiments.reporting.statistics import band, iqm, iqm_interval, probability_of_improvement
 
 RNG = np.random.default_rng(0)
 FIRST = [RNG.normal(1, 1, 10).round(1), RNG.normal(0, 3, 13).round(1)]

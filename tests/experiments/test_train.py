@@ -10,8 +10,8 @@ import pytest
 from commands import QUICK, logged_steps, run
 
 import rlgumbel
-from rlgumbel.experiments import run as run_module
 from rlgumbel.experiments.folders import Progress
+from rlgumbel.experiments.running import run as run_module
 
 
 def test_train_then_evaluate_film_export_and_rerun(capsys, monkeypatch):

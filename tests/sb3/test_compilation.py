@@ -101,6 +101,6 @@ def test_a_long_run_is_compiled_only_once_it_has_gone_on_for_a_while(monkeypatch
     compiled_at = []
     monkeypatch.setattr(runtime, "_UPDATES_THAT_REPAY_COMPILING", 24)
     monkeypatch.setattr("rlgumbel.sb3.algorithm.UPDATES_BEFORE_COMPILING", 8)
-    monkeypatch.setattr("rlgumbel.core.compilation._compile", lambda *_: compiled_at.append(model._n_updates))
+    monkeypatch.setattr("rlgumbel.core.tracing.step._compile", lambda *_: compiled_at.append(model._n_updates))
     model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", n_epochs=4)
     assert model.learn(1536)._n_updates == 24 and compiled_at == [8]

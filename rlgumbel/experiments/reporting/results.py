@@ -11,12 +11,19 @@ import numpy as np
 import pandas as pd
 
 from rlgumbel.experiments.folders import RECORD, Progress, RunRecord, require_runs
-from rlgumbel.experiments.statistics import MIN_SEEDS, Estimate, band, iqm_interval, probability_of_improvement
+from rlgumbel.experiments.reporting.statistics import (
+    MIN_SEEDS,
+    Estimate,
+    band,
+    iqm_interval,
+    probability_of_improvement,
+)
 
 OVERALL = "(all environments)"
 _RUN_COLUMNS = ["env", "arm", "algo", "estimator", "critic", "seed"]
 _COSTS = ["seconds", "steps_to_threshold", "seconds_to_threshold"]
 _MEASURES = ["bias", "variance", "cosine", "critic_calls", "truth_error"]
+_GRADIENT_KEYS = ["critic", "temperature", "measured"]
 _CURVE_POINTS = 100
 
 
@@ -36,7 +43,7 @@ class Results:
     evaluations: pd.DataFrame
     """A row for each evaluation: `results.csv`."""
     diagnostics: pd.DataFrame
-    """A row for each measurement of an estimator, `measured`, on a batch of some run."""
+    """A row for each measurement of an estimator, `measured`, on a batch of a run with the setting `temperature`."""
 
     @cached_property
     def _scores(self) -> dict[str, dict[str, list[np.ndarray]]]:
@@ -84,15 +91,15 @@ class Results:
     @cached_property
     def gradients(self) -> pd.DataFrame:
         """Each estimator's median diagnostics, over all the batches on which it was measured."""
-        return self.diagnostics.groupby(["env", "critic", "measured"])[_MEASURES].median().reset_index()
+        return self.diagnostics.groupby(["env", *_GRADIENT_KEYS])[_MEASURES].median().reset_index()
 
     @cached_property
     def variance_by_factors(self) -> pd.DataFrame:
-        """Each estimator's median gradient variance, for the critics that met several numbers of factors."""
+        """Each estimator's median gradient variance, where it was measured on several numbers of factors."""
         factors = self.runs.groupby("env")["factors"].first()
         table = self.diagnostics.assign(factors=self.diagnostics["env"].map(factors))
-        table = table[table.groupby("critic")["factors"].transform("nunique") > 1]
-        return table.groupby(["critic", "measured", "factors"])["variance"].median().reset_index()
+        table = table[table.groupby(_GRADIENT_KEYS)["factors"].transform("nunique") > 1]
+        return table.groupby([*_GRADIENT_KEYS, "factors"])["variance"].median().reset_index()
 
     def verdict(self, env: str) -> str:
         """An arm wins if, against every other, the interval of its probability of improvement lies above a half."""
@@ -128,6 +135,10 @@ class Results:
             yield Curve(env, arm, points, *band(np.stack([np.interp(points, xs[run], ys[run]) for run in runs], 1)))
 
 
+def at_temperature(name: str, temperature: str) -> str:
+    return name if temperature == "1.0" else f"{name} at temperature {temperature}"
+
+
 def load_results(out: str | Path, threshold: float | None = None) -> Results:
     """Read a folder of `rlgumbel compare` or `train`. `threshold` replaces the one in Gymnasium's registry."""
     runs, evaluations, diagnostics = [], [], []
@@ -138,7 +149,8 @@ def load_results(out: str | Path, threshold: float | None = None) -> Results:
         rows = progress.evaluations
         evaluations += [(*key, row["step"], row["seconds"], row["return"], row.get("temperature")) for row in rows]
         for row in progress.diagnostics:
-            diagnostics.append((*key, row["step"], row["estimator"], *(row[measure] for measure in _MEASURES)))
+            measures = (row[measure] for measure in _MEASURES)
+            diagnostics.append((*key, row["step"], row["estimator"], *measures, str(config.temperature)))
         last = (rows[-1]["return"], rows[-1]["seconds"]) if progress.finished else (np.nan, np.nan)
         reached = (np.nan, np.nan)
         if goal is not None:
@@ -147,5 +159,5 @@ def load_results(out: str | Path, threshold: float | None = None) -> Results:
     return Results(
         pd.DataFrame(runs, columns=[*_RUN_COLUMNS, "factors", "final", *_COSTS]),
         pd.DataFrame(evaluations, columns=[*_RUN_COLUMNS, "step", "seconds", "return", "temperature"]),
-        pd.DataFrame(diagnostics, columns=[*_RUN_COLUMNS, "step", "measured", *_MEASURES]),
+        pd.DataFrame(diagnostics, columns=[*_RUN_COLUMNS, "step", "measured", *_MEASURES, "temperature"]),
     )

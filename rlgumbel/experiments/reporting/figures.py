@@ -8,8 +8,8 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlgumbel.experiments.results import Results
-from rlgumbel.experiments.statistics import MIN_SEEDS
+from rlgumbel.experiments.reporting.results import Results, at_temperature
+from rlgumbel.experiments.reporting.statistics import MIN_SEEDS
 
 _WIDTH, _HEIGHT, _LEGEND_ROW = 5.2, 3.5, 0.2
 _ROUNDING = 1e-8
@@ -61,6 +61,7 @@ def learning_curves(results: Results, x: str) -> Figure:
 def variance_by_factors(results: Results) -> Figure:
     """A panel for each critic. An exact estimator has no variance, and so no place on the logarithmic axis."""
     table = results.variance_by_factors
+    table = table.assign(measured=list(map(at_temperature, table["measured"], table["temperature"])))
     estimators, critics = list(table["measured"].unique()), table.groupby("critic")
     with mpl.rc_context(_STYLE):
         figure = Figure(figsize=(len(critics) * _WIDTH + 1.6, _HEIGHT), layout="constrained")

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, fx
 
-from rlgumbel.core.numpy_kernels import Call, numpy_calls
-from rlgumbel.core.tracing import Entry, Tape, graph_of, tensors_in
+from rlgumbel.core.tracing.numpy_kernels import Call, numpy_calls
+from rlgumbel.core.tracing.tape import Entry, Tape, graph_of, tensors_in
 
 _MOST_BYTES = 2**25
 """Past this, the kernels outweigh the making of tensors, and keeping every result would only cost memory."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlgumbel.core.cpu_kernels import CPU_KERNELS
+from rlgumbel.core.tracing.cpu_kernels import CPU_KERNELS
 
 
 class Entry(NamedTuple):

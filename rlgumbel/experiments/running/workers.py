@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rlgumbel.experiments.config import RunConfig
-from rlgumbel.experiments.run import Observer, execute
+from rlgumbel.experiments.running.run import Observer, execute
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

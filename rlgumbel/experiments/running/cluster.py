@@ -15,8 +15,8 @@ import torch
 from rlgumbel.experiments.config import RunConfig
 from rlgumbel.experiments.folders import ERROR, PROGRESS, Progress, lock
 from rlgumbel.experiments.plan import user_sources
-from rlgumbel.experiments.run import Observer, execute
-from rlgumbel.experiments.workers import Job, OnStep
+from rlgumbel.experiments.running.run import Observer, execute
+from rlgumbel.experiments.running.workers import Job, OnStep
 from rlgumbel.support.files import write_file
 from rlgumbel.support.names import import_extra
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rlgumbel.experiments.dashboard import write_dashboard
-from rlgumbel.experiments.figures import learning_curves, variance_by_factors
 from rlgumbel.experiments.folders import require_runs
-from rlgumbel.experiments.results import Results, load_results
-from rlgumbel.experiments.tables import csv, markdown
+from rlgumbel.experiments.reporting.dashboard import write_dashboard
+from rlgumbel.experiments.reporting.figures import learning_curves, variance_by_factors
+from rlgumbel.experiments.reporting.results import Results, load_results
+from rlgumbel.experiments.reporting.tables import csv, markdown
 from rlgumbel.support.files import atomic_write, write_file
 
 

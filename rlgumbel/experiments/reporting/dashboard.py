@@ -13,10 +13,10 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from rlgumbel.experiments.events import replace_events
 from rlgumbel.experiments.folders import slug
-from rlgumbel.experiments.results import Results
-from rlgumbel.experiments.tables import markdown
+from rlgumbel.experiments.reporting.results import Results
+from rlgumbel.experiments.reporting.tables import markdown
+from rlgumbel.experiments.running.events import replace_events
 
 SUMMARY_FOLDER = "summary"
 _CHARTS = {"return": "return", "variance": "gradient_variance", "bias": "gradient_bias", "temperature": "temperature"}

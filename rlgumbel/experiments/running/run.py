@@ -11,13 +11,13 @@ from filelock import Timeout
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from rlgumbel.experiments.algorithms import ALGORITHMS, build_model, function_policy
-from rlgumbel.experiments.checkpoints import load_checkpoint, prune, save_checkpoint, save_model
 from rlgumbel.experiments.config import RunConfig
-from rlgumbel.experiments.environments import training_envs
-from rlgumbel.experiments.evaluator import Evaluator
-from rlgumbel.experiments.events import cut_events
 from rlgumbel.experiments.folders import BEST_MODEL, ERROR, FINAL_MODEL, PROGRESS, Progress, lock
+from rlgumbel.experiments.running.algorithms import ALGORITHMS, build_model, function_policy
+from rlgumbel.experiments.running.checkpoints import load_checkpoint, prune, save_checkpoint, save_model
+from rlgumbel.experiments.running.environments import training_envs
+from rlgumbel.experiments.running.evaluator import Evaluator
+from rlgumbel.experiments.running.events import cut_events
 from rlgumbel.sb3.callbacks import GradientDiagnostics
 
 _LOGS_PER_EVALUATION = 4

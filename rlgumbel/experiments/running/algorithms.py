@@ -15,7 +15,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from rlgumbel.experiments.config import RunConfig, Settings, merged
-from rlgumbel.experiments.environments import Task
+from rlgumbel.experiments.running.environments import Task
 from rlgumbel.sb3.algorithm import GumbelAlgorithm
 from rlgumbel.sb3.evaluation import FunctionPolicy
 from rlgumbel.sb3.vec_env import wrap_env

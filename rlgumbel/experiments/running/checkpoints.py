@@ -9,8 +9,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from rlgumbel.experiments.algorithms import load_model
 from rlgumbel.experiments.config import RunConfig
+from rlgumbel.experiments.running.algorithms import load_model
 from rlgumbel.support.files import PARTIAL_SUFFIX, atomic_write, write_file
 
 _MODEL, _STATISTICS, _REPLAY = ".zip", ".vecnormalize", ".replay"

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from rlgumbel.experiments.results import OVERALL, Results
+from rlgumbel.experiments.reporting.results import OVERALL, Results, at_temperature
 
 
 class Table(NamedTuple):
@@ -55,9 +55,10 @@ def tables(results: Results) -> Iterator[Table]:
         filled = [column for column in rows[0] if any(row[column] != "-" for row in rows)]
         yield Table(str(env), [{column: row[column] for column in filled} for row in rows], results.verdict(str(env)))
     for (env, critic), measured in results.gradients.groupby(["env", "critic"]):
-        numbers = measured.drop(columns=["env", "critic"]).set_index("measured").to_dict("index")
+        numbers = measured.drop(columns=["env", "critic"]).set_index(["measured", "temperature"]).to_dict("index")
         rows = [
-            {"estimator": name} | {key: _number(value) for key, value in row.items()} for name, row in numbers.items()
+            {"estimator": at_temperature(*name)} | {key: _number(value) for key, value in row.items()}
+            for name, row in numbers.items()
         ]
         yield Table(f"{env}: gradients of the {critic} critic", rows, "Medians, relative to the true gradient.")
 

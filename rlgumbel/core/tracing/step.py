@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rlgumbel.core.noise import Noise
-from rlgumbel.core.replay import replayed
-from rlgumbel.core.tracing import Tape, graph_of, record
+from rlgumbel.core.tracing.replay import replayed
+from rlgumbel.core.tracing.tape import Tape, graph_of, record
 
 _MOST_SHAPES = 4
 """Each keeps memory of its own, so the oldest gives way to a new one."""

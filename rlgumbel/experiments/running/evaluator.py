@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from rlgumbel.experiments.algorithms import ALGORITHMS, function_policy, load_model
-from rlgumbel.experiments.checkpoints import checkpoint_name, model_path, statistics_path
 from rlgumbel.experiments.config import RunConfig
-from rlgumbel.experiments.environments import evaluation_envs
 from rlgumbel.experiments.folders import BEST_MODEL, FINAL_MODEL, RECORD, Progress, RunRecord, run_folders
+from rlgumbel.experiments.running.algorithms import ALGORITHMS, function_policy, load_model
+from rlgumbel.experiments.running.checkpoints import checkpoint_name, model_path, statistics_path
+from rlgumbel.experiments.running.environments import evaluation_envs
 from rlgumbel.sb3.evaluation import evaluate
 from rlgumbel.support.files import atomic_write
 from rlgumbel.support.names import check_range, import_extra

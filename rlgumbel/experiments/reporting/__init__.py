@@ -1,0 +1,1 @@
+"""From a folder of runs to statistics, tables and figures. It loads no torch."""

@@ -1,0 +1,1 @@
+"""One run, from its environments to its checkpoints, and the processes that runs go on in."""
