@@ -1,4 +1,4 @@
-"""The regret of each finished run on the team task, as a share of the optimum: team_regret.py runs/team runs/team_ppo
+"""The regret of each finished run on the team task, as a share of the optimum: team_regret.py runs/team
 
 All runs meet the same contexts, so that they can be told apart to a tenth of a percent.
 """

@@ -29,7 +29,7 @@ from rlgumbel.experiments.running.environments import training_envs
 from rlgumbel.experiments.running.evaluator import Evaluator
 
 # Steps between checks, our algorithms' step limit, and everyone's limit in seconds.
-TASKS = {"CartPole-v1": (2000, 10**5, 20), "Acrobot-v1": (4000, 10**5, 20), "LunarLander-v3": (10_000, 10**6, 150)}
+TASKS = {"CartPole-v1": (2000, 10**5, 6), "Acrobot-v1": (4000, 10**5, 6), "LunarLander-v3": (10_000, 10**6, 100)}
 PEERS = ["a2c", "ppo", "dqn", "sbx_ppo", "sbx_dqn"]
 
 

@@ -58,7 +58,6 @@ class GumbelAlgorithm(BaseAlgorithm):
     actor_lr_ratio: float
     max_grad_norm: Any
     ent_coef: float
-    kl_coef: float = 0.0
     target_entropy: float | None = None
     updates_per_step: Any
 
@@ -270,7 +269,6 @@ class GumbelAlgorithm(BaseAlgorithm):
 
     def _update_schedules(self) -> None:
         """Settings are read afresh, since a callback or an argument of `load` may have changed them."""
-        self.learner.kl_weight = self.kl_coef
         if self.target_entropy is None:
             self.learner.entropy_weight.fill_(self.ent_coef)
         rate = self.lr_schedule(max(self._current_progress_remaining, 0.0))

@@ -25,10 +25,12 @@ from rlgumbel.support.names import check_range, public
 _ROLLOUT = 512
 _RECENT_SHARE, _MOST_ROLLOUTS = 0.25, 16
 """Early on, the policy changes too fast for older data to help. Later, one rollout cannot tell close choices apart."""
-_MANY_FACTORS, _FOR_ONE_AND_FOR_MANY = 16, {"ent_coef": (0.001, 0.1), "kl_coef": (0.1, 3.0)}
+_MANY_FACTORS, _ENT_COEFS, _KL_COEFS = 16, (0.001, 0.1), (0.1, 3.0)
 """The other factors' noise hides what each is worth, so with many a fast policy settles on wrong choices."""
 _MANY_STATES = 4096
 """So it does with many numbered states, since a visit to one says nothing about the next."""
+_SETTLED_KL_COEF, _SETTLED_AT = 1.0, 200_000
+"""The long steps that find a good policy early would later shake it."""
 
 
 @public
@@ -45,7 +47,6 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     default_log_interval = 1
     default_net_arch: ClassVar[dict[str, list[int]]] = {"pi": [64, 64], "qf": [64, 64]}
     rollout_buffer: Any
-    kl_coef: Any
 
     def __init__(
         self,
@@ -89,26 +90,35 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
     def _setup_model(self) -> None:
         if self.n_steps_is_auto:
             self.n_steps = math.ceil(_ROLLOUT / self.n_envs)
-        n_factors = len(ActionCodec(self.action_space).sizes)
-        n_states = self.observation_space.n if isinstance(self.observation_space, spaces.Discrete) else 1
-        crowding = min(max(math.log(n_factors, _MANY_FACTORS), math.log(n_states, _MANY_STATES)), 1)
-        for name, (one, many) in _FOR_ONE_AND_FOR_MANY.items():
-            if getattr(self, name) is None:
-                setattr(self, name, one * (many / one) ** crowding)
         check_range("n_steps", self.n_steps, 1, whole=True)
         check_range("n_epochs", self.n_epochs, 1, whole=True)
         check_range("gae_lambda", self.gae_lambda, 0, 1)
-        check_range("kl_coef", self.kl_coef, 0)
+        check_range("kl_coef", 0 if self.kl_coef is None else self.kl_coef, 0)
+        if self.ent_coef is None:
+            self.ent_coef = self._by_crowding(*_ENT_COEFS)
+        self._first_kl_coef = self._by_crowding(*_KL_COEFS)
         super()._setup_model()
         self.rollout_buffer = TransitionBuffer(self.n_steps, self.n_envs)
         self._recent = RecentRollouts()
+
+    def _by_crowding(self, one: float, many: float) -> float:
+        """A weight between that for one factor and one state, and that for many of either."""
+        n_factors = len(ActionCodec(self.action_space).sizes)
+        n_states = self.observation_space.n if isinstance(self.observation_space, spaces.Discrete) else 1
+        crowding = min(max(math.log(n_factors, _MANY_FACTORS), math.log(n_states, _MANY_STATES)), 1)
+        return one * (many / one) ** crowding
+
+    def _update_schedules(self) -> None:
+        super()._update_schedules()
+        settled = _SETTLED_KL_COEF * min(self.num_timesteps / _SETTLED_AT, 1) ** 2
+        self.learner.kl_weight = max(self._first_kl_coef, settled) if self.kl_coef is None else self.kl_coef
 
     def _on_reset(self) -> None:
         super()._on_reset()
         self._recent = RecentRollouts()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_recent"]
+        return [*super()._excluded_save_params(), "_recent", "_first_kl_coef"]
 
     @property
     def updates_per_step(self) -> float:

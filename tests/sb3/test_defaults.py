@@ -22,18 +22,32 @@ def test_the_critic_follows_the_action_space_and_is_saved_whole(algorithm, sizes
     assert torch.equal(loaded(*inputs), saved(*inputs))
 
 
+def weights_at(step, model):
+    model.num_timesteps = step
+    learner = model.learn(0, reset_num_timesteps=False).learner
+    return learner.entropy_weight.item(), learner.kl_weight
+
+
 @pytest.mark.parametrize(("factors", "weights"), [(1, (0.001, 0.1)), (4, (0.01, 0.3**0.5)), (40, (0.1, 3))])
 def test_the_actors_weights_follow_the_factors_unless_they_are_given(factors, weights):
     env = Match(gym.spaces.MultiDiscrete([2] * factors), np.ones(factors, int))
     by_default, given = (rlgumbel.GumbelAC("MlpPolicy", env, **each) for each in ({}, {"ent_coef": 0, "kl_coef": 2}))
-    assert (by_default.ent_coef, by_default.kl_coef) == pytest.approx(weights)
-    assert (given.ent_coef, given.kl_coef) == (0, 2)
+    assert weights_at(0, by_default) == pytest.approx(weights)
+    assert weights_at(0, given) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("given", "step", "weight"), [(None, 50_000, 0.1), (None, 100_000, 0.25), (None, 10**7, 1), (0.1, 10**7, 0.1)]
+)
+def test_the_kl_weight_rises_late_in_a_run_unless_it_is_given(given, step, weight):
+    model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", kl_coef=given)
+    assert weights_at(step, model)[1] == pytest.approx(weight)
 
 
 @pytest.mark.parametrize(("states", "weights"), [(64, (0.01, 0.3**0.5)), (5000, (0.1, 3))])
 def test_the_actors_weights_follow_the_number_of_discrete_states(states, weights):
     model = rlgumbel.GumbelAC("MlpPolicy", Read(gym.spaces.Discrete(states), 0, 1))
-    assert (model.ent_coef, model.kl_coef) == pytest.approx(weights)
+    assert weights_at(0, model) == pytest.approx(weights)
 
 
 class Clock(gym.Env):
