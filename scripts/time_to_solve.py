@@ -7,6 +7,7 @@ ppo_gumbel is the tuned PPO with GumbelPolicy. The sbx_ arms need: pip install s
 """
 
 import argparse
+import gc
 import importlib
 import json
 import math
@@ -40,6 +41,7 @@ class UntilSolved(BaseCallback):
         self.threshold, self.checks = record.threshold, 0
         self.evaluators = [Evaluator(record.config, episodes) for episodes in (10, 30)]
         self.result = {"steps": math.inf, "seconds": math.inf}
+        gc.collect()  # Or the one that the imports have made due, a quarter of a second, would fall on some arms alone.
         self.start = time.perf_counter()
 
     def _on_step(self) -> bool:

@@ -1,5 +1,6 @@
 """Running many runs on this machine: a process for each, so that one that crashes takes no other with it."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -71,6 +72,7 @@ class _Worker(Observer):
 
 
 def _work(job: Job, step: Any) -> None:
+    gc.freeze()  # Collecting what was imported would copy it from the parent, and add to the run's seconds.
     torch.set_num_threads(1)
     try:
         execute(job.run, job.folder, _Worker(step))
