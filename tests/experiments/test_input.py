@@ -130,9 +130,12 @@ def test_baselines_get_the_zoos_settings_and_none_of_ours():
 )
 def test_the_shipped_configs_are_valid(path):
     grids = suite_config(read_toml(path), {})
-    # MuJoCo is not among the test dependencies; a small continuous task stands in for it.
-    stand_in = {"env": ["Pendulum-v1"]}
-    assert plan(*(grid.model_copy(update=stand_in) if grid.bins != [None] else grid for grid in grids))
+    # MuJoCo is not among the test dependencies; a small continuous task stands in for each of its own.
+    binned = [grid for grid in grids if grid.bins != [None]]
+    names = [name for grid in binned for name in grid.env]
+    for grid in binned:
+        grid.env = [f"Pendulum-v1(g={1 + names.index(name)})" for name in grid.env]
+    assert plan(*grids)
 
 
 SUITE = """
