@@ -30,14 +30,15 @@ from rlgumbel.experiments.running.environments import training_envs
 from rlgumbel.experiments.running.evaluator import Evaluator
 
 # Steps between checks, our algorithms' step limit, and everyone's limit in seconds.
-TASKS = {"CartPole-v1": (2000, 10**5, 6), "Acrobot-v1": (4000, 10**5, 6), "LunarLander-v3": (10_000, 10**6, 100)}
+TASKS = {"CartPole-v1": (2000, 10**5, 20), "Acrobot-v1": (4000, 10**5, 20), "LunarLander-v3": (10_000, 10**6, 150)}
 PEERS = ["a2c", "ppo", "dqn", "sbx_ppo", "sbx_dqn"]
 
 
 class UntilSolved(BaseCallback):
-    def __init__(self, record: Any) -> None:
+    def __init__(self, record: Any, limit: float | None) -> None:
         super().__init__()
-        self.every, _, self.limit = TASKS[record.config.env]
+        self.every, _, usual_limit = TASKS[record.config.env]
+        self.limit = limit or usual_limit
         self.threshold, self.checks = record.threshold, 0
         self.evaluators = [Evaluator(record.config, episodes) for episodes in (10, 30)]
         self.result = {"steps": math.inf, "seconds": math.inf}
@@ -60,7 +61,7 @@ class UntilSolved(BaseCallback):
         return seconds < self.limit
 
 
-def solve(env: str, arm: str, seed: int, core: int, out: Path) -> None:
+def solve(env: str, arm: str, seed: int, core: int, out: Path, limit: float | None) -> None:
     os.sched_setaffinity(0, {core})
     torch.set_num_threads(1)
     algo = arm.removeprefix("sbx_").removesuffix("_gumbel")
@@ -72,7 +73,7 @@ def solve(env: str, arm: str, seed: int, core: int, out: Path) -> None:
         importlib.import_module("sbx")
         algorithms.ALGORITHMS[algo] = algorithms.ALGORITHMS[algo]._replace(path=f"sbx:{algo.upper()}")
         run.settings = {key: run.settings[key] for key in {"policy", "n_envs", "normalize", *tuned} - {"zoo_steps"}}
-    envs, callback = training_envs(run), UntilSolved(record)
+    envs, callback = training_envs(run), UntilSolved(record, limit)
     algorithms.build_model(run, envs).learn(tuned.get("zoo_steps", TASKS[env][1]), callback)
     with out.open("a") as file:
         print(json.dumps({"env": env, "arm": arm, "seed": seed} | callback.result), file=file)
@@ -93,6 +94,7 @@ def main() -> None:
         choices=["gumbel_ac", "gumbel_sac", "ppo_gumbel", *PEERS],
     )
     parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--limit", type=float, help="the seconds after which a run counts as unsolved")
     parser.add_argument("--first-seed", type=int, default=1000, help="the defaults were tuned on seeds below 100")
     parser.add_argument("--out", type=Path, default=Path("runs/time_to_solve.jsonl"))
     args = parser.parse_args()
@@ -106,7 +108,7 @@ def main() -> None:
 
     def in_a_process(job: tuple[str, str, int]) -> None:
         core = cores.get()
-        process = context.Process(target=solve, args=(*job, core, args.out))
+        process = context.Process(target=solve, args=(*job, core, args.out, args.limit))
         process.start()
         process.join()
         cores.put(core)

@@ -102,5 +102,5 @@ def test_a_long_run_is_compiled_only_once_it_has_gone_on_for_a_while(monkeypatch
     monkeypatch.setattr(runtime, "_UPDATES_THAT_REPAY_COMPILING", 24)
     monkeypatch.setattr("rlgumbel.sb3.algorithm.UPDATES_BEFORE_COMPILING", 8)
     monkeypatch.setattr("rlgumbel.core.tracing.step._compile", lambda *_: compiled_at.append(model._n_updates))
-    model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", n_epochs=4)
+    model = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", n_epochs=4, batch_size=256)
     assert model.learn(1536)._n_updates == 24 and compiled_at == [8]
