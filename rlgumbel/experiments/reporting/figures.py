@@ -68,7 +68,7 @@ def variance_by_factors(results: Results) -> Figure:
         lines = {}
         for index, (critic, rows) in enumerate(critics, 1):
             panel = figure.add_subplot(1, len(critics), index, title=f"the {critic} critic", xscale="log", yscale="log")
-            panel.set(xlabel="factors", ylabel="median gradient variance, over the truth's square")
+            panel.set(xlabel="factors", ylabel="median relative variance of the gradient")
             panel.set_xticks(rows["factors"].unique())
             panel.xaxis.set_major_formatter("{x:g}")
             panel.yaxis.set_major_formatter("{x:g}")
