@@ -77,7 +77,7 @@ def scaling() -> Iterator[Row]:
         learner = rlgumbel.GumbelSAC("MlpPolicy", env, critic=critic).learner
         actions = learner.networks.head(torch.zeros(256, 64)).hard()
         batch = Batch(torch.randn(256, 4), None, actions, torch.randn(256))
-        yield f"update {name}, {critic}", partial(learner.update, batch, learner.weights), "", None
+        yield f"update {name}, {critic}", partial(learner.update, [batch]), "", None
 
 
 def warmed(model: Any, steps: int) -> Any:

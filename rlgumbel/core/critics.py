@@ -40,7 +40,12 @@ class Critic(nn.Module):
 
         `probs` are those that the actions were drawn from, if they are known.
         """
-        return F.mse_loss(self(features, actions), targets), self.frozen_at(features)
+        return _mean_square(self(features, actions) - targets), self.frozen_at(features)
+
+
+def _mean_square(errors: Tensor) -> Tensor:
+    """From kernels that a trace runs in NumPy. `mse_loss` would be a twentieth of an update."""
+    return (errors * errors).sum() / errors.numel()
 
 
 class _NetworkCritic(Critic):
@@ -95,11 +100,11 @@ class AdditiveCritic(_NetworkCritic):
         terms = self._terms(self.body(features))
         values = self._value(actions - self.uniform, *terms)
         if probs is None:
-            return F.mse_loss(values, targets), self._frozen(terms)
+            return _mean_square(values - targets), self._frozen(terms)
         # Fitted around the probabilities, the advantages do not put an error in V down to the usual action.
         usual = self._value(probs - self.uniform, terms[0].detach(), *terms[1:])
         prior = (terms[1].square() * self.uniform).sum() * (_SLOPE_PRIOR / len(targets))
-        return F.mse_loss(values - (usual - usual.detach()), targets) + prior, self._frozen(terms)
+        return _mean_square(values - (usual - usual.detach()) - targets) + prior, self._frozen(terms)
 
 
 @public

@@ -1,25 +1,44 @@
 """Handing gradients to an optimiser."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 _ONE = torch.ones(())
 
 
-def descend(optimizer: torch.optim.Optimizer, gradients: list[Tensor], max_norm: float | None) -> None:
-    """Take one step. `gradients` follow the optimiser's parameters, and each group's are clipped on their own."""
-    groups = optimizer.param_groups
-    # A fused optimiser reads a gradient in its parameter's memory order, so each is copied into that order.
-    torch._foreach_copy_([_grad_of(parameter) for group in groups for parameter in group["params"]], gradients)
-    if max_norm is not None:
-        for group in groups:
-            nn.utils.clip_grad_norm_(group["params"], max_norm)
-    fused_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and optimizer.defaults["fused"]
-    if fused_adam and len(optimizer.state) == len(gradients) and not optimizer.defaults["amsgrad"]:
-        for group in groups:
-            _adam_step(group, [optimizer.state[parameter] for parameter in group["params"]])
-    else:
-        optimizer.step()
+class Descent:
+    """Takes a run of steps, during which nothing else may change the optimiser or its parameters.
+
+    Gradients follow the optimiser's parameters, and each group's are clipped on their own.
+    """
+
+    def __init__(self, optimizer: torch.optim.Optimizer, max_norm: float | None) -> None:
+        self.optimizer, self.max_norm = optimizer, max_norm
+        self.grads = [_grad_of(parameter) for group in optimizer.param_groups for parameter in group["params"]]
+        self._kernels: list[Callable[[], Any]] = []
+
+    def step(self, gradients: list[Tensor]) -> None:
+        # A fused optimiser reads a gradient in its parameter's memory order, so each is copied into that order.
+        torch._foreach_copy_(self.grads, gradients)
+        if self.max_norm is not None:
+            for group in self.optimizer.param_groups:
+                nn.utils.clip_grad_norm_(group["params"], self.max_norm)
+        self._kernels = self._kernels or self._adam_kernels()
+        for kernel in self._kernels or [self.optimizer.step]:
+            kernel()
+
+    def _adam_kernels(self) -> list[Callable[[], Any]]:
+        """What a fused Adam with a state would call. On a small network, its Python costs four times as much."""
+        optimizer = self.optimizer
+        fused_adam = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW) and optimizer.defaults["fused"]
+        if not fused_adam or optimizer.defaults["amsgrad"] or len(optimizer.state) != len(self.grads):
+            return []
+        count = partial(torch._foreach_add_, [state["step"] for state in optimizer.state.values()], _ONE, alpha=1)
+        return [count, *[_adam_kernel(group, optimizer.state) for group in optimizer.param_groups]]
 
 
 def _grad_of(parameter: Tensor) -> Tensor:
@@ -28,17 +47,16 @@ def _grad_of(parameter: Tensor) -> Tensor:
     return parameter.grad
 
 
-def _adam_step(group: dict, states: list[dict]) -> None:
-    """The kernel that `Adam.step` calls. On a small network, the Python around it costs four times the kernel."""
-    steps = [state["step"] for state in states]
-    torch._foreach_add_(steps, _ONE, alpha=1)
-    (torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_)(
+def _adam_kernel(group: dict, state: dict) -> Callable[[], Any]:
+    states = [state[parameter] for parameter in group["params"]]
+    return partial(
+        torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_,
         [parameter.data for parameter in group["params"]],
         [parameter.grad for parameter in group["params"]],
-        [state["exp_avg"] for state in states],
-        [state["exp_avg_sq"] for state in states],
+        [each["exp_avg"] for each in states],
+        [each["exp_avg_sq"] for each in states],
         [],
-        steps,
+        [each["step"] for each in states],
         beta1=group["betas"][0],
         beta2=group["betas"][1],
         **{name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")},

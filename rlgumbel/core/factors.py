@@ -64,7 +64,7 @@ class Factors(nn.Module):
 
     def argmax(self, flat: Tensor) -> Tensor:
         """(..., width) to indices (..., count)."""
-        return self._apply_to_blocks(lambda block: block.max(-1, keepdim=True).indices, flat.detach(), reduces=True)
+        return self._apply_to_blocks(_argmax, flat.detach(), reduces=True)
 
     def max(self, flat: Tensor) -> Tensor:
         """(..., width) to (..., count), with no gradient."""
@@ -86,6 +86,11 @@ class Factors(nn.Module):
         """Indices (..., count) to flat one-hots (..., width)."""
         zeros = indices.new_zeros((*indices.shape[:-1], self.width), dtype=dtype)
         return zeros.scatter_(-1, self.positions(indices), 1.0)
+
+
+def _argmax(block: Tensor) -> Tensor:
+    """torch's `max` is the faster on a large block. On a small one, a trace has NumPy's `argmax`."""
+    return block.argmax(-1, True) if block.numel() <= 1024 else block.max(-1, True).indices
 
 
 def _take(values: Tensor, index: Tensor) -> Tensor:

@@ -1,14 +1,14 @@
 """The update that both algorithms share."""
 
 from collections.abc import Callable
-from operator import itemgetter, methodcaller
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
-from rlgumbel.core.descent import descend
+from rlgumbel.core.descent import Descent
 from rlgumbel.core.noise import Noise, noise_from
 from rlgumbel.core.normalization import ReturnScale
 
@@ -33,8 +33,13 @@ class Batch(NamedTuple):
 
     def split(self, count: int) -> list["Batch"]:
         """`count` batches of one size."""
-        cut = [map_leaves(methodcaller("chunk", count), field) for field in self]
-        return [Batch(*[map_leaves(itemgetter(index), field) for field in cut]) for index in range(count)]
+        return list(map(Batch, *[_chunks(field, count) for field in self]))
+
+
+def _chunks(field: Any, count: int) -> Any:
+    if isinstance(field, dict):
+        return [dict(zip(field, parts, strict=True)) for parts in zip(*[each.chunk(count) for each in field.values()], strict=True)]
+    return [None] * count if field is None else field.chunk(count)
 
 
 class Taken(NamedTuple):
@@ -132,10 +137,13 @@ class Learner(nn.Module):
         gradients = torch.autograd.grad(critic_loss + actor_loss, self.trained, materialize_grads=True)
         return Outcome(critic_loss.detach(), actor_loss.detach(), probs, list(gradients))
 
-    def update(self, batch: Batch, weights: Weights) -> Outcome:
-        outcome = self.step(batch, weights, self.noise)
-        descend(self.optimizer, outcome.gradients, self.max_grad_norm)
-        vars(self).update(last_batch=batch, last_outcome=outcome)  # Past a module's slow __setattr__.
+    def update(self, batches: list[Batch]) -> Outcome:
+        """Take a step on each batch, and return the last one's outcome."""
+        weights, descent = self.weights, Descent(self.optimizer, self.max_grad_norm)
+        for batch in batches:
+            outcome = self.step(batch, weights, self.noise)
+            descent.step(outcome.gradients)
+        self.last_batch, self.last_outcome = batch, outcome
         return outcome
 
     @torch.no_grad()

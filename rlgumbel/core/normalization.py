@@ -1,5 +1,8 @@
 """Running statistics that make learning indifferent to the units of observations and rewards."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -48,19 +51,21 @@ class ReturnScale(nn.Module):
         super().__init__()
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("size", torch.zeros(()))
-        self._carried: Tensor | float = 0.0
+        self._carried: np.ndarray | float = 0.0
 
     def start_episodes(self) -> None:
         self._carried = 0.0
 
-    def observe(self, rewards: Tensor, carries: Tensor) -> None:
+    def observe(self, rewards: np.ndarray, carries: np.ndarray) -> None:
         """Shapes are (time, envs). `carries` is γ, or 0 where an episode ends."""
-        terms = rewards.clone()
+        terms = rewards.astype(float)
         terms[0] += self._carried
-        returns = discounted_sums(terms.flip(0), carries.roll(1, 0).flip(0))
+        returns = discounted_sums(terms[::-1], carries[np.arange(len(terms) - 2, -2, -1)])
         self._carried = returns[0] * carries[-1]
-        share = returns.numel() / int(self.count.add_(returns.numel()))
-        self.size.copy_(self.size.square().lerp(returns.square().mean(), share).sqrt())
+        before = int(self.count)
+        squares = before * float(self.size) ** 2 + np.vdot(returns, returns)
+        self.count.fill_(before + returns.size)
+        self.size.fill_(math.sqrt(squares / (before + returns.size)))
 
     @property
     def unit(self) -> float:

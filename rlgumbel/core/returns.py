@@ -4,13 +4,12 @@
 episode bootstraps from its own last value and not from the next episode.
 """
 
-import torch
-from torch import Tensor
+import numpy as np
 
 
-def discounted_sums(terms: Tensor, factors: Tensor) -> Tensor:
+def discounted_sums(terms: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """Solve x[t] = terms[t] + factors[t] · x[t + 1] along the first axis, in log(time) steps."""
-    terms, factors, reach = terms.clone(), factors.clone(), 1
+    terms, factors, reach = terms.copy(), factors.copy(), 1
     while reach < len(terms):
         terms[:-reach] += factors[:-reach] * terms[reach:]
         factors[:-reach] = factors[:-reach] * factors[reach:]
@@ -18,20 +17,25 @@ def discounted_sums(terms: Tensor, factors: Tensor) -> Tensor:
     return terms
 
 
-def lambda_returns(rewards: Tensor, next_values: Tensor, discounts: Tensor, continues: Tensor, lam: float) -> Tensor:
+def lambda_returns(
+    rewards: np.ndarray, next_values: np.ndarray, discounts: np.ndarray, continues: np.ndarray, lam: float
+) -> np.ndarray:
     """Blend n-step returns (Sutton and Barto, ch. 12). All shapes are (time, envs)."""
     onward = lam * continues
     onward[-1] = 0
     return discounted_sums(rewards + discounts * (1 - onward) * next_values, discounts * onward)
 
 
-def n_step_returns(rewards: Tensor, discounts: Tensor, continues: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def n_step_returns(rewards: np.ndarray, discounts: np.ndarray, continues: np.ndarray) -> tuple[np.ndarray, ...]:
     """Sum each row of (batch, n) transitions up to its episode's end.
 
     Returns the sum, the discount on the value that follows it, and the column of the last transition used.
     """
-    last = continues[:, :-1].cumprod(1).sum(1, keepdim=True).long()
-    used = torch.arange(rewards.shape[1], device=rewards.device) <= last
-    after = discounts.cumprod(1)
-    before = torch.nn.functional.pad(after[:, :-1], (1, 0), value=1.0)
-    return (rewards * before * used).sum(1), after.gather(1, last).squeeze(1), last.squeeze(1)
+    total, discount = rewards[:, 0].copy(), discounts[:, 0].copy()
+    last = np.zeros(len(rewards), dtype=int)
+    for step in range(1, rewards.shape[1]):
+        used = continues[:, step - 1] & (last == step - 1)
+        total += used * discount * rewards[:, step]
+        discount = np.where(used, discount * discounts[:, step], discount)
+        last += used
+    return total, discount, last

@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from rlgumbel.core.actor_critic import Observations, map_leaves
+from rlgumbel.core.actor_critic import Observations
 from rlgumbel.core.critics import Critic, default_critic
 from rlgumbel.core.estimators import Estimator
 from rlgumbel.core.learner import Batch, Learner, Taken
@@ -250,10 +250,10 @@ class GumbelAlgorithm(BaseAlgorithm):
     def _store(self, buffer: TransitionBuffer, step: Columns) -> None:
         buffer.add(step)
 
-    def _observe(self, rows: Columns) -> None:
-        """Bring the observation and reward statistics up to date with new (time, envs) rows of tensors."""
-        self.policy.preprocessor.observe(map_leaves(lambda column: column.flatten(0, 1), rows["observations"]))
-        self.learner.return_scale.observe(rows["rewards"], self.gamma * ~rows["ended"])
+    def _observe(self, observations: Observations, rewards: np.ndarray, ended: np.ndarray) -> None:
+        """Bring the statistics up to date with new observations, and with (time, envs) rewards."""
+        self.policy.preprocessor.observe(observations)
+        self.learner.return_scale.observe(rewards, self.gamma * ~ended)
 
     def _one_hot(self, indices: Tensor) -> Tensor:
         return self.policy.networks.head.factors.one_hot(indices.long())
@@ -283,10 +283,8 @@ class GumbelAlgorithm(BaseAlgorithm):
 
     def _fit(self, batch: Batch, n_batches: int) -> None:
         """Make an update on each of `n_batches` equal slices of `batch`."""
-        weights = self.learner.weights
         self.policy.set_training_mode(True)
-        for part in batch.split(n_batches):
-            outcome = self.learner.update(part, weights)
+        outcome = self.learner.update(batch.split(n_batches))
         self.policy.set_training_mode(False)
         if not math.isfinite(outcome.critic_loss.item() + outcome.actor_loss.item()):
             raise ValueError(f"The losses are NaN or infinite at step {self.num_timesteps}. Lower the learning_rate.")

@@ -87,15 +87,12 @@ class TransitionBuffer:
         cells = path % self.buffer_size * self.n_envs + envs[:, None]
 
         def take(name: str, index: np.ndarray) -> Any:
-            return map_leaves(lambda array: array.reshape(-1, *array.shape[2:]).take(index, 0), columns[name])
+            return map_leaves(lambda array: array.take(index, 0), flat_rows(columns[name]))
 
         goes_on = ~take("ended", cells) & (path < self.pos - 1)
-        returns, discounts, last = n_step_returns(
-            torch.as_tensor(reward(take("rewards", cells))),
-            torch.as_tensor(~take("terminated", cells)) * gamma,
-            torch.as_tensor(goes_on),
-        )
-        ends = np.arange(count), last.numpy()
+        each_discount = ~take("terminated", cells) * np.float32(gamma)
+        returns, discounts, last = n_step_returns(reward(take("rewards", cells)), each_discount, goes_on)
+        ends = np.arange(count), last
         first, final = cells[:, 0], cells[ends]
         sample: Columns = {name: take(name, first) for name in ("observations", "masks", "actions") if name in columns}
         sample |= {name: take(name, final) for name in ("next_observations", "next_masks") if name in columns}
@@ -127,8 +124,13 @@ class TransitionBuffer:
         self.end_episodes()
 
 
+def flat_rows(columns: Any) -> Any:
+    """(time, envs, ...) to (time × envs, ...)."""
+    return map_leaves(lambda array: array.reshape(-1, *array.shape[2:]), columns)
+
+
 class RecentRollouts:
-    """The latest rollouts that follow on from one another, oldest first. Their columns are tensors of flat rows."""
+    """The latest rollouts that follow on from one another, oldest first. Their columns have flat rows."""
 
     def __init__(self) -> None:
         self.rollouts: list[Columns] = []
@@ -150,4 +152,4 @@ class RecentRollouts:
 def _end_to_end(parts: list[Any]) -> Any:
     if isinstance(parts[0], dict):
         return {key: _end_to_end([part[key] for part in parts]) for key in parts[0]}
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    return parts[0] if len(parts) == 1 else (np.concatenate if isinstance(parts[0], np.ndarray) else torch.cat)(parts)

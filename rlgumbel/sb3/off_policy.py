@@ -15,7 +15,7 @@ from rlgumbel.core.actor_critic import map_leaves
 from rlgumbel.core.learner import Taken
 from rlgumbel.sb3 import saving
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
-from rlgumbel.sb3.buffers import Columns, TransitionBuffer
+from rlgumbel.sb3.buffers import Columns, TransitionBuffer, flat_rows
 from rlgumbel.sb3.exploration import LONGEST_HOLD
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.spaces.observations import arrays_in
@@ -161,7 +161,8 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         self.gradient_steps = 0
         if keep_going:
             latest = replay_buffer.latest(train_freq.frequency, "observations", "rewards", "ended")
-            self._observe(self._as_seen(latest | {"rewards": self._rescaled(latest["rewards"])}))
+            seen = self._as_seen({"observations": flat_rows(latest["observations"])})
+            self._observe(seen["observations"], self._rescaled(latest["rewards"]), latest["ended"])
             if self.num_timesteps > self.learning_starts:
                 owed = round(self._updates_owed + transitions * self.updates_per_step, 9)
                 self.gradient_steps, self._updates_owed = int(owed), owed % 1

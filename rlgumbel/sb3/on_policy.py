@@ -16,7 +16,7 @@ from rlgumbel.core.actor_critic import map_leaves
 from rlgumbel.core.learner import Batch
 from rlgumbel.core.returns import lambda_returns
 from rlgumbel.sb3.algorithm import AnyEnv, GumbelAlgorithm
-from rlgumbel.sb3.buffers import RecentRollouts, TransitionBuffer
+from rlgumbel.sb3.buffers import RecentRollouts, TransitionBuffer, flat_rows
 from rlgumbel.sb3.exploration import LONGEST_HOLD
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.spaces.actions import ActionCodec
@@ -31,6 +31,7 @@ _MANY_STATES = 4096
 """So it does with many numbered states, since a visit to one says nothing about the next."""
 _SETTLED_KL_COEF, _SETTLED_AT = 1.0, 200_000
 """The long steps that find a good policy early would later shake it."""
+_KEPT_AS_ARRAYS = {"rewards", "terminated", "ended", "real"}
 
 
 @public
@@ -142,26 +143,30 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             return self._batch(chosen, take(targets))._replace(old_probs=chosen.get("probs"))
 
         # Steps that only reset an environment are replaced by others, so that every batch has one shape.
-        is_real = rows.pop("real").numpy(force=True)
+        is_real = rows.pop("real")
         real = is_real.nonzero()[0]
         if not len(real):
             return
-        latest = np.where(is_real[-size:], np.arange(len(targets))[-size:], np.resize(real[-size:], size))
+        latest = np.where(is_real[-size:], np.arange(len(targets))[-size:], _filled(real[-size:], size))
         recent.rollouts[-1]["probs"] = self.learner.measure_advantages(batch_of(latest), 1.0).clone()
         rows |= recent.joined("probs")
 
         count = max(1, round(size / self.batch_size))
-        epochs = [np.resize(self._rng.permutation(real), (count, size // count)) for _ in range(self.n_epochs)]
-        batches, at_once = np.concatenate(epochs), self._batches_at_once(self.rollout_buffer, size // count)
-        for some in np.split(batches, range(at_once, len(batches), at_once)):
+        epochs = [_filled(self._rng.permutation(real), size - size % count) for _ in range(self.n_epochs)]
+        batches = np.concatenate(epochs).reshape(-1, size // count)
+        at_once = self._batches_at_once(self.rollout_buffer, size // count)
+        for first in range(0, len(batches), at_once):
+            some = batches[first : first + at_once]
             self._fit(batch_of(some.ravel()), len(some))
 
     def _keep_rollout(self) -> None:
-        newest = self.policy.tensors(self.rollout_buffer.latest(self.n_steps))
-        self._observe(newest)
+        newest = self.rollout_buffer.latest(self.n_steps)
+        rollout = flat_rows(newest)
+        rollout |= {name: self.policy.tensors(rollout[name]) for name in rollout.keys() - _KEPT_AS_ARRAYS}
+        self._observe(rollout["observations"], newest["rewards"], newest["ended"])
         share = int(self.num_timesteps * _RECENT_SHARE / (self.n_steps * self.n_envs))
         keep = min(share, _MOST_ROLLOUTS) if self.n_steps_is_auto else 1
-        self._recent.add(map_leaves(lambda column: column.flatten(0, 1), newest), self.num_timesteps, keep=keep)
+        self._recent.add(rollout, self.num_timesteps, keep=keep)
 
     def _lambda_returns(self) -> Tensor:
         """Of all the recent rollouts, by today's critic and policy."""
@@ -169,7 +174,13 @@ class GumbelAC(GumbelAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
             self._bootstrap(each["next_observations"], each.get("next_masks"), None, self.learner.noise).clone()
             for each in self._recent.rollouts
         ]
-        columns = *self._recent.joined("rewards", "terminated", "ended").values(), torch.cat(values)
-        rewards, terminated, ended, next_values = (column.view(-1, self.n_envs) for column in columns)
+        columns = *self._recent.joined("rewards", "terminated", "ended").values(), torch.cat(values).numpy(force=True)
+        rewards, terminated, ended, next_values = (column.reshape(-1, self.n_envs) for column in columns)
         rewards = rewards / self.learner.return_scale.unit
-        return lambda_returns(rewards, next_values, self.gamma * ~terminated, ~ended, self.gae_lambda).flatten()
+        returns = lambda_returns(rewards, next_values, self.gamma * ~terminated, ~ended, self.gae_lambda)
+        return self.policy.tensors(returns.astype(np.float32).ravel())
+
+
+def _filled(rows: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` of `rows`, over again if there are too few."""
+    return rows.take(np.arange(count), mode="wrap")

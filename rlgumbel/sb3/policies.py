@@ -13,7 +13,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
-from rlgumbel.core.actor_critic import ActorCritic, Observations, map_leaves
+from rlgumbel.core.actor_critic import ActorCritic, Observations
 from rlgumbel.core.attributes import registered
 from rlgumbel.core.critics import Critic, make_critic
 from rlgumbel.core.distribution import FactoredCategorical
@@ -120,9 +120,10 @@ class MlpPolicy(BasePolicy):
 
     def tensors(self, arrays: Any) -> Any:
         """An array, a dictionary of arrays or `None`, on this policy's device."""
-        if arrays is None or isinstance(arrays, dict):
-            return map_leaves(self.tensors, arrays)
-        return (torch.from_numpy(arrays) if isinstance(arrays, np.ndarray) else arrays).to(self.needs_masks.device)
+        if not isinstance(arrays, np.ndarray):
+            return arrays and {key: self.tensors(array) for key, array in arrays.items()}
+        here = self.needs_masks
+        return torch.from_numpy(arrays) if here.is_cpu else torch.from_numpy(arrays).to(here.device)
 
     def get_distribution(self, obs: Observations, action_masks: Tensor | None = None) -> FactoredCategorical:
         """The policy at a batch of observations, as `obs_to_tensor` gives them. Masks are flat."""

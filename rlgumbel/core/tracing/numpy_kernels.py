@@ -29,6 +29,8 @@ def numpy_calls(name: str, args: Any, kwargs: Any, results: list[Tensor]) -> lis
     """Calls that write the kernel `name` of `args` into `results`, or none where torch's own is the better."""
     if name in ("new_zeros", "ones_like"):
         return [partial(results[0].numpy().fill, name == "ones_like")]
+    if name == "argmax" and len(args) == 3:
+        return [partial(args[0].numpy().argmax, args[1], results[0].numpy(), keepdims=args[2])]
     tensors = [each for each in (*args, results[0]) if isinstance(each, Tensor)]
     if (kwargs and name != "clone") or any(each.dtype != torch.float32 or not each.numel() for each in tensors):
         return []

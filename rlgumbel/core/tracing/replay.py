@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from rlgumbel.core.tracing.numpy_kernels import Call, numpy_calls
+from rlgumbel.core.tracing.placement import Placement, memory_of
 from rlgumbel.core.tracing.tape import Entry, Tape, graph_of, tensors_in
+
+Run = Callable[[list[Tensor]], list[Tensor]]
 
 _MOST_BYTES = 2**25
 """Past this, the kernels outweigh the making of tensors, and keeping every result would only cost memory."""
@@ -32,40 +35,46 @@ _WITH_OUT: dict[Any, Callable[..., Any]] = {
 """Kernels that can write into a given tensor. The result of any other is copied there."""
 
 
-def replayed(tape: Tape) -> Callable[..., list[Tensor]]:
+def replayed(tape: Tape) -> Run:
     """The recorded function, with no gradient. A call may write over what the last one returned."""
-    sizes = {_memory_of(tensor): tensor.untyped_storage().nbytes() for tensor in tape.made}
+    sizes = {memory_of(tensor): tensor.untyped_storage().nbytes() for tensor in tape.made}
     reshapes_in_place = any(torch.Tag.inplace_view in entry.kernel.tags for entry in tape.entries)
     if sum(sizes.values()) > _MOST_BYTES or reshapes_in_place or not tape.inputs[0].is_cpu:
         return _as_a_graph(tape)
 
-    calls = [call for entry in tape.entries for call in _calls_for(entry)]
-    inputs, outputs, state = _unwatched(tape.inputs), _unwatched(tape.outputs), tape.state
+    state = tape.state
+    place = Placement(tape, state)
+    calls = [call for entry in tape.entries for call in _calls_for(entry, place)]
+    inputs, outputs = place(tape.inputs), place(tape.outputs)
     addresses, graph = list(map(Tensor.data_ptr, state)), cache(partial(_as_a_graph, tape))
 
-    def run(*given: Tensor) -> list[Tensor]:
+    @np.errstate(all="ignore")
+    def run(given: list[Tensor]) -> list[Tensor]:
         if list(map(Tensor.data_ptr, state)) != addresses:  # As after `parameter.data = ...`.
-            return graph()(*given)
-        for kept, new in zip(inputs, given, strict=True):
-            kept.copy_(new)
-        with np.errstate(all="ignore"):
-            for call in calls:
-                call()
+            return graph()(given)
+        torch._foreach_copy_(inputs, given)
+        for call in calls:
+            call()
         return outputs
 
     return run
 
 
-def _as_a_graph(tape: Tape) -> Callable[..., list[Tensor]]:
-    return torch.inference_mode()(graph_of(tape, {}).forward)
+def on_any_layout(graph: Callable[..., list[Tensor]]) -> Run:
+    """A graph takes the strides that it was recorded with for granted."""
+    return torch.inference_mode()(lambda given: graph(*[each.contiguous() for each in given]))
 
 
-def _calls_for(entry: Entry) -> list[Call]:
+def _as_a_graph(tape: Tape) -> Run:
+    return on_any_layout(graph_of(tape, {}).forward)
+
+
+def _calls_for(entry: Entry, place: Placement) -> list[Call]:
     """Calls that bring the entry's result up to date with its arguments."""
     kernel, overwrites = entry.kernel, entry.kernel._schema.is_mutable
-    if not overwrites and _memory_of(next(tensors_in(entry.result))) in map(_memory_of, tensors_in(entry.args[:1])):
+    if not overwrites and memory_of(next(tensors_in(entry.result))) in map(memory_of, tensors_in(entry.args[:1])):
         return []  # A view.
-    args, kwargs, result = _unwatched(entry[1:])
+    args, kwargs, result = place(entry[1:])
     parts = [result] if isinstance(result, Tensor) else result
     if calls := numpy_calls(kernel._opname.removesuffix("_"), args, kwargs, parts):
         return calls
@@ -77,19 +86,3 @@ def _calls_for(entry: Entry) -> list[Call]:
     if isinstance(result, Tensor):
         return [lambda: result.copy_(compute())]
     return [lambda: [old.copy_(new) for old, new in zip(parts, compute(), strict=True) if old is not None]]
-
-
-def _memory_of(tensor: Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
-
-
-def _unwatched(tree: Any) -> Any:
-    """The same memory, in tensors that autograd knows nothing of."""
-
-    def alias(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        empty = torch.empty(0, dtype=value.dtype)
-        return empty.set_(value.untyped_storage(), value.storage_offset(), value.shape, value.stride())
-
-    return fx.node.map_aggregate(tree, alias)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlgumbel.core.noise import Noise
-from rlgumbel.core.tracing.replay import replayed
+from rlgumbel.core.tracing.replay import Run, on_any_layout, replayed
 from rlgumbel.core.tracing.tape import Tape, graph_of, record
 
 _MOST_SHAPES = 4
@@ -28,13 +28,14 @@ class TracedStep:
         self._by_shape: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        inputs = [leaf.contiguous() for leaf in _leaves(arguments[:-1])]
+        inputs = _leaves(arguments[:-1])
         kinds = tuple([(each.shape, each.dtype) for each in inputs])
-        if kinds not in self._by_shape:
+        run = self._by_shape.get(kinds)
+        if run is None:
             if len(self._by_shape) == _MOST_SHAPES:
                 del self._by_shape[next(iter(self._by_shape))]
-            self._by_shape[kinds] = self._prepare(arguments[:-1], inputs)
-        return self._by_shape[kinds](inputs, arguments[-1])
+            run = self._by_shape[kinds] = self._prepare(arguments[:-1], inputs)
+        return run(inputs, arguments[-1])
 
     def _prepare(self, arguments: tuple, examples: list[Tensor]) -> Callable[..., Any]:
         wanted: list[Tensor] = []
@@ -48,17 +49,22 @@ class TracedStep:
             return _leaves(self.step(*_shaped_like(arguments, given), lambda *_: next(given)))
 
         output = self.step(*arguments, note_what_is_wanted)
-        tape = record(flat, [each.clone() for each in examples] + wanted)
+        tape = record(flat, [each.clone(memory_format=torch.contiguous_format) for each in examples] + wanted)
         runs = (self.compiled and _compile(tape)) or replayed(tape)
 
+        shaped, last = None, None
+
         def run(inputs: list[Tensor], noise: Noise) -> Any:
-            outputs = runs(*inputs, *[noise(like.shape, like) for like in wanted])
-            return _shaped_like(output, iter(outputs))
+            nonlocal shaped, last
+            outputs = runs(inputs + [noise(like.shape, like) for like in wanted])
+            if outputs is not last:  # A replay returns the same tensors each time.
+                shaped, last = _shaped_like(output, iter(outputs)), outputs
+            return shaped
 
         return run
 
 
-def _compile(tape: Tape) -> Callable[..., list[Tensor]] | None:
+def _compile(tape: Tape) -> Run | None:
     graph, on_gpu = graph_of(tape, {torch.ops.aten.tanh.default: _tanh}), tape.inputs[0].is_cuda
     try:
         with torch.no_grad():
@@ -67,9 +73,9 @@ def _compile(tape: Tape) -> Callable[..., list[Tensor]] | None:
     except torch._dynamo.exc.BackendCompilerFailed as error:
         warnings.warn(f"Training goes on uncompiled. {str(error).splitlines()[0]}", stacklevel=2)
         return None
-    compiled = torch.inference_mode()(compiled)
+    run = on_any_layout(compiled)
     # A CUDA graph writes its next outputs over these.
-    return (lambda *inputs: [each.clone() for each in compiled(*inputs)]) if on_gpu else compiled
+    return (lambda inputs: [each.clone() for each in run(inputs)]) if on_gpu else run
 
 
 def _tanh(values: Tensor) -> Tensor:
@@ -81,7 +87,13 @@ def _leaves(tree: Any) -> list[Tensor]:
     """The tensors in nested tuples, lists and dictionaries. torch's pytree is too slow for a small update."""
     if isinstance(tree, Tensor):
         return [tree]
-    return [leaf for branch in (tree.values() if isinstance(tree, dict) else tree or ()) for leaf in _leaves(branch)]
+    leaves = []
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, Tensor):
+            leaves.append(branch)
+        elif branch is not None:
+            leaves += _leaves(branch)
+    return leaves
 
 
 def _shaped_like(tree: Any, leaves: Iterator[Tensor]) -> Any:
