@@ -112,9 +112,9 @@ def throughput() -> Iterator[Row]:
         env = VectorAdapter(gym.make_vec("CartPole-v1", 16)) if native else make_vec_env("CartPole-v1", 16)
         return partial(warmed(cls(policy, env, **settings), 512).learn, 16_384)
 
-    same: dict[str, Any] = {"n_steps": 32, "n_epochs": 4, "batch_size": 256}
-    for native, compiled in [(False, False), (True, False), (True, True)]:
-        label = "16,384 steps of GumbelAC" + ", native vector" * native + ", compiled" * compiled
+    for batch, native, compiled in itertools.product((256, 128), (False, True), (False, True)):
+        same: dict[str, Any] = {"n_steps": 32, "n_epochs": 4, "batch_size": batch}
+        label = f"16,384 steps of GumbelAC, batch {batch}" + ", native vector" * native + ", compiled" * compiled
         ours = learning(rlgumbel.GumbelAC, native=native, compile=compiled, **same)
         yield label, ours, "SB3 PPO", learning(PPO, native=native, **same)
     with_head = learning(PPO, rlgumbel.GumbelPolicy, **same)

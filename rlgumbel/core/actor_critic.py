@@ -45,11 +45,13 @@ class ActorCritic(nn.Module):
         self, observations: Observations, masks: Tensor | None, noise: Noise, features: Tensor | None = None
     ) -> FactoredCategorical:
         """The actor's distribution. Pass the critic's `features` if they are at hand, to save computing them."""
+        return self.head.unchecked(self.hidden(observations, features), masks, noise)
+
+    def hidden(self, observations: Observations, features: Tensor | None = None) -> Tensor:
+        """What the actor's head reads."""
         if self.actor_extractor is not None:
-            inputs = self.actor_extractor(observations)
-        else:
-            inputs = (self.extractor(observations) if features is None else features).detach()
-        return self.head.unchecked(self.body(inputs), masks, noise)
+            return self.body(self.actor_extractor(observations))
+        return self.body((self.extractor(observations) if features is None else features).detach())
 
 
 def _trained(*modules: nn.Module | None) -> list[nn.Parameter]:

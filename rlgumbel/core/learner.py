@@ -38,7 +38,8 @@ class Batch(NamedTuple):
 
 def _chunks(field: Any, count: int) -> Any:
     if isinstance(field, dict):
-        return [dict(zip(field, parts, strict=True)) for parts in zip(*[each.chunk(count) for each in field.values()], strict=True)]
+        cut = {key: each.chunk(count) for key, each in field.items()}
+        return [map_leaves(itemgetter(index), cut) for index in range(count)]
     return [None] * count if field is None else field.chunk(count)
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from rlgumbel.support.names import choose
 
 Settings = dict[str, Any]
+DEFAULT_TEMPERATURE = 1.0
 
 
 def number_or_text(value: Any) -> Any:
@@ -53,7 +54,7 @@ class GridConfig(_Shared):
     bins: Annotated[list[Positive | None], BeforeValidator(_listed), Field(min_length=1)] = [None]
     algo: Names = ["gumbel_ac"]
     estimators: Annotated[Names, Field(min_length=1)] = ["gumbel_st"]
-    temperature: Annotated[list[TemperatureSpec], BeforeValidator(_listed), Field(min_length=1)] = [1.0]
+    temperature: Annotated[list[TemperatureSpec], BeforeValidator(_listed), Field(min_length=1)] = [DEFAULT_TEMPERATURE]
     critic: Annotated[Names, Field(min_length=1)] = []
     baselines: Names = []
     seeds: Positive | Annotated[list[Seed], Field(min_length=1)] = 5

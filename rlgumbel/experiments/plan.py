@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from rlgumbel.core.critics import CRITICS, default_critic
 from rlgumbel.core.estimators import ESTIMATORS
-from rlgumbel.experiments.config import GridConfig, RunConfig, Settings, merged, nested
+from rlgumbel.experiments.config import DEFAULT_TEMPERATURE, GridConfig, RunConfig, Settings, merged, nested
 from rlgumbel.experiments.folders import RunRecord
 from rlgumbel.experiments.running.algorithms import (
     ALGORITHMS,
@@ -175,7 +175,7 @@ def arms_of(grid: GridConfig, runs_per_arm: int = 1) -> list[Arm]:
 
 def _label(algo: str, estimator: str | None, temperature: Any, critic: str | None, swept: Settings) -> str:
     """Names whatever is not a default, so that an arm keeps its label when the grid around it grows."""
-    shown = {} if temperature in (None, 1.0) else {"temperature": temperature}
+    shown = {} if temperature in (None, DEFAULT_TEMPERATURE) else {"temperature": temperature}
     shown |= {} if critic is None else {"critic": critic}
     words = [None if algo == "gumbel_ac" else algo, estimator, *(f"{k}={v}" for k, v in (shown | swept).items())]
     return " ".join(filter(None, words))

@@ -25,13 +25,12 @@ from rlgumbel.core.temperature import Temperature
 from rlgumbel.core.training_figures import training_figures
 from rlgumbel.sb3 import saving
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
-from rlgumbel.sb3.exploration import HeldNoise
+from rlgumbel.sb3.collection import Collecting
 from rlgumbel.sb3.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from rlgumbel.sb3.runtime import UPDATES_BEFORE_COMPILING, Pace, is_small, pace_for, paced, threads_for
-from rlgumbel.sb3.vec_env import FactoredVecEnv, transposed_images, vectorised, wrap_env
-from rlgumbel.sb3.vector_adapter import RESET_STEP
+from rlgumbel.sb3.vec_env import transposed_images, vectorised
 from rlgumbel.spaces.actions import ActionCodec
-from rlgumbel.spaces.observations import arrays_in, keyed
+from rlgumbel.spaces.observations import arrays_in
 from rlgumbel.support.names import check_range, choose
 
 AnyEnv = gym.Env | VecEnv | VectorEnv | str
@@ -39,7 +38,7 @@ AnyEnv = gym.Env | VecEnv | VectorEnv | str
 _NUMBERS_AT_ONCE = 2**22
 
 
-class GumbelAlgorithm(BaseAlgorithm):
+class GumbelAlgorithm(Collecting):
     """Comes before SB3's on- or off-policy base, and keeps its outer loop. docs/reference.md has the settings."""
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -51,8 +50,6 @@ class GumbelAlgorithm(BaseAlgorithm):
     default_n_envs: ClassVar[int]
     default_log_interval: ClassVar[int]
     default_net_arch: ClassVar[dict[str, list[int]]]
-    policy: MlpPolicy
-    env: FactoredVecEnv | None
     gamma: float
     batch_size: int
     actor_lr_ratio: float
@@ -87,7 +84,6 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.transposed_images: list[str] = []
         self._device_is_auto = device == "auto"
         self._compiles_later = False
-        self._last_masks: np.ndarray | None = None
         if n_envs is not None and not isinstance(env, str):
             raise ValueError("n_envs is for an environment given by its id. Leave it out, or pass the id.")
         super().__init__(
@@ -105,12 +101,6 @@ class GumbelAlgorithm(BaseAlgorithm):
         )
 
     # Set-up. `load` calls the constructor with no settings, so they are checked in `_setup_model`.
-
-    _wrap_env = staticmethod(wrap_env)
-
-    def get_env(self) -> VecEnv | None:
-        """The environments without our wrapper, so that callbacks see the stack that the user built."""
-        return None if self.env is None else self.env.venv
 
     def _setup_model(self) -> None:
         check_range("gamma", self.gamma, 0, 1)
@@ -148,8 +138,7 @@ class GumbelAlgorithm(BaseAlgorithm):
             entropy_weight=self.ent_coef,
             max_grad_norm=self.max_grad_norm,
         ).to(self.device)
-        self._exploration = HeldNoise((self.n_envs, policy.codec.width), longest_hold, self._rng)
-        self._act: Callable[..., Tensor] = self.policy.act
+        self._setup_collection(longest_hold, self._rng)
         self._bootstrap: Callable[..., Tensor] = self._values
 
     # Learning
@@ -199,56 +188,9 @@ class GumbelAlgorithm(BaseAlgorithm):
         self.learner.return_scale.start_episodes()
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        before = self._last_obs
         result = super()._setup_learn(*args, **kwargs)
-        assert self.env is not None
-        if self._last_obs is not before:
-            self._last_masks = self.env.masks
-        self.env.steps_taken = self.num_timesteps
         self._update_schedules()
         return result
-
-    def _collect(self, env: Any, callback: BaseCallback, buffer: TransitionBuffer, n_rows: int) -> bool:
-        """Step every environment `n_rows` times. Returns false if a callback asked to stop."""
-        self.policy.set_training_mode(False)
-        tensors, noise = self.policy.tensors, self._exploration
-        callback.on_rollout_start()
-        for n_steps in range(n_rows):  # noqa: B007 (callbacks read SB3's names from the locals)
-            observations = keyed(self._last_obs, self.observation_space)
-            indices = self._act(tensors(observations), tensors(self._last_masks), noise).numpy(force=True)
-            actions = env.codec.decode(indices)
-            new_obs, rewards, dones, infos = env.step(actions)
-            self.num_timesteps += env.num_envs
-            self._update_info_buffer(infos, dones)
-            next_observations, next_masks = env.successors(new_obs, dones, infos)
-            if next_masks is not None:
-                self.policy.needs_masks.fill_(True)
-            callback.update_locals(locals())
-            keep_going = callback.on_step()
-
-            step: Columns = {
-                "observations": observations,
-                "actions": indices.astype(np.int32),
-                "rewards": rewards.astype(np.float32, copy=False),
-                "next_observations": next_observations,
-                "terminated": dones & [not info.get("TimeLimit.truncated") for info in infos] if dones.any() else dones,
-                "ended": dones,
-                "real": np.array([RESET_STEP not in info for info in infos]),
-            }
-            if next_masks is not None:
-                step["masks"] = np.ones_like(next_masks) if self._last_masks is None else self._last_masks
-                step["next_masks"] = next_masks
-            self._store(buffer, step)
-            self._last_obs, self._last_masks, self._last_episode_starts = new_obs, env.masks, dones
-            noise.renew(dones)
-            self._episode_num += int(np.count_nonzero(dones))
-            if not keep_going:
-                return False
-        callback.on_rollout_end()
-        return True
-
-    def _store(self, buffer: TransitionBuffer, step: Columns) -> None:
-        buffer.add(step)
 
     def _observe(self, observations: Observations, rewards: np.ndarray, ended: np.ndarray) -> None:
         """Bring the statistics up to date with new observations, and with (time, envs) rewards."""
@@ -322,7 +264,7 @@ class GumbelAlgorithm(BaseAlgorithm):
         return ["policy", "policy.optimizer", "learner"], []
 
     def _excluded_save_params(self) -> list[str]:
-        ours = ["_rng", "_compiles_later", "_exploration", "_act", "_bootstrap", "_device_is_auto"]
+        ours = ["_rng", "_compiles_later", "_bootstrap", "_device_is_auto"]
         return [*super()._excluded_save_params(), *ours]
 
     def save(

@@ -1,48 +1,51 @@
-"""Gumbel noise that lasts for more than a step."""
-
-from collections.abc import Iterator
+"""Noise that an environment keeps for many steps, and that follows its state."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-LONGEST_HOLD = 50
-_HOLD_EXPONENT = 2.0
-_NUMBERS_AT_ONCE = 2**12
+LONGEST_HOLD = 100
+_JITTER = 0.55
+"""The share of a turn over which a held phase is drawn afresh at each step."""
+_SWAY = 2.4
+"""Two unlike states then lie about a quarter of a turn apart."""
+_BELOW_TWO = 2 - 2**-22
 
 
 class HeldNoise:
-    """A `Noise` with a row for each environment, which is kept for n steps with a chance in proportion to 1/n².
+    """Gives each environment a random phase for each choice, and a random direction among the actor's features.
 
-    Where the policy is undecided it then sticks to a choice, and finds rewards that take a long run of one
-    action (Dabney, Ostrovski and Barreto 2021). Where it is decided, the noise changes nothing.
+    It keeps both until its episode ends, or for `longest` steps. Where the policy is undecided, it then acts alike in
+    like states, and finds rewards that take a habit, such as pumping a swing. This is state-dependent exploration
+    (Rückstieß, Felder and Schmidhuber 2008) for Gumbel noise. Where the policy is decided, the noise changes nothing.
     """
 
-    def __init__(self, shape: tuple[int, int], longest: int, rng: np.random.Generator) -> None:
+    def __init__(self, n_envs: int, width: int, features: int, longest: int, rng: np.random.Generator) -> None:
         self.longest, self._rng = longest, rng
-        self._step = 0
-        self._due_at = np.zeros((shape[0], 1), dtype=int)
-        self._held = np.zeros(shape, np.float32)
-        self._as_tensor = torch.from_numpy(self._held)
-        self._drawn: Iterator[tuple[np.ndarray, np.ndarray]] = iter(())
+        self._ages = np.zeros(n_envs, dtype=int)
+        self._phases, self.directions = np.zeros((n_envs, width), np.float32), np.zeros((n_envs, features), np.float32)
+        self._jittered = np.zeros_like(self._phases)
+        self._as_tensor = torch.from_numpy(self._jittered)
+        self.advance(np.ones(n_envs, dtype=bool))
 
-    def renew(self, ended: np.ndarray) -> None:
-        """A new episode starts with new noise."""
-        self._due_at[ended] = 0
+    def advance(self, ended: np.ndarray) -> None:
+        self._ages += 1
+        due = (ended | (self._ages >= self.longest)).nonzero()[0]
+        if len(due):
+            width, features = self._phases.shape[1], self.directions.shape[1]
+            drawn = self._rng.random((len(due), width + features), np.float32)
+            self._ages[due], self._phases[due] = 0, drawn[:, :width]
+            self.directions[due] = (drawn[:, width:] - 0.5) * (_SWAY / features**0.5)
 
     def __call__(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        """The next call writes over the result."""
-        self._step += 1
-        fresh, ends = next(self._drawn, None) or self._draw_ahead()
-        due = self._due_at <= self._step
-        np.copyto(self._held, fresh, where=due)
-        np.copyto(self._due_at, ends, where=due)
+        """The phases for this step, in turns. The next call writes over them."""
+        self._rng.random(dtype=np.float32, out=self._jittered)
+        self._jittered *= _JITTER
+        self._jittered += self._phases
         return self._as_tensor if like.is_cpu else self._as_tensor.to(like.device)
 
-    def _draw_ahead(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each of the coming steps, new noise and the step at which it would end. Returns the first."""
-        steps = max(1, _NUMBERS_AT_ONCE // self._held.size)
-        holds = np.minimum(self._rng.zipf(_HOLD_EXPONENT, (steps, *self._due_at.shape)), self.longest)
-        ends = holds + np.arange(self._step, self._step + steps)[:, None, None]
-        self._drawn = zip(self._rng.random((steps, *self._held.shape), np.float32), ends, strict=True)
-        return next(self._drawn)
+
+def uniform_at(features: Tensor, directions: Tensor, phases: Tensor) -> Tensor:
+    """Turn each phase by the state, and fold it into [0, 1). A uniform phase stays uniform, so a draw is exact."""
+    turns = phases + (features * directions).sum(-1, keepdim=True)
+    return (turns - turns.round()).abs() * _BELOW_TWO

@@ -10,6 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import Tensor, nn
 
 from rlgumbel.core.actor_critic import Observations
+from rlgumbel.core.attributes import registered
 from rlgumbel.core.factors import Factors
 from rlgumbel.core.normalization import Standardize
 from rlgumbel.spaces.actions import ActionCodec
@@ -46,18 +47,18 @@ class Preprocessor(nn.Module):
     Bits and three-axis grids keep their values.
     """
 
-    _only: nn.Module
+    steps: nn.ModuleList = registered()
 
     def __init__(self, space: spaces.Space, *, normalize_images: bool, normalize_observations: bool) -> None:
         super().__init__()
         leaves = space.spaces if isinstance(space, spaces.Dict) else {"": space}
         self.keys = list(leaves) if isinstance(space, spaces.Dict) else None
         self.steps = nn.ModuleList(_step(leaf, normalize_images, normalize_observations) for leaf in leaves.values())
-        vars(self)["_only"] = self.steps[0]  # Past a module's slow lookups, which would be a twentieth of `predict`.
 
     def forward(self, observations: Any) -> Observations:
         if self.keys is None:
-            return self._only.forward(observations)
+            (only,) = self.steps
+            return only.forward(observations)
         return {key: step(observations[key]) for key, step in zip(self.keys, self.steps, strict=True)}
 
     def observe(self, observations: Any) -> None:

@@ -20,7 +20,7 @@ from rlgumbel.core.distribution import FactoredCategorical
 from rlgumbel.core.estimators import Estimator
 from rlgumbel.core.head import GumbelHead
 from rlgumbel.core.mlp import hidden_layers
-from rlgumbel.core.noise import Noise, noise_from
+from rlgumbel.core.noise import noise_from
 from rlgumbel.core.temperature import Temperature
 from rlgumbel.sb3.extractors import Preprocessor, default_extractor, extractor_space
 from rlgumbel.spaces.actions import ActionCodec
@@ -137,12 +137,6 @@ class MlpPolicy(BasePolicy):
     def _predict(self, observation: Observations, deterministic: bool = False) -> Tensor:
         return self(observation, deterministic)
 
-    def act(self, observations: Observations, masks: Tensor | None, noise: Noise | None) -> Tensor:
-        """`forward` on inputs that are known to be good. With no `noise` it takes the most likely choices."""
-        with torch.inference_mode():
-            policy = self.networks.policy(self.preprocessor.forward(observations), masks, noise or _GLOBAL_NOISE)
-            return policy.sample() if noise else policy.mode
-
     def predict(
         self,
         observation: Any,
@@ -160,7 +154,9 @@ class MlpPolicy(BasePolicy):
             action_masks = [action_masks]
         masks = self._masks_for(observations, action_masks)
         masks = None if masks is None else self.tensors(self.codec.masks(masks))
-        indices = self.act(self.tensors(observations), masks, None if deterministic else _GLOBAL_NOISE)
+        with torch.inference_mode():
+            policy = self.networks.policy(self.preprocessor(self.tensors(observations)), masks, _GLOBAL_NOISE)
+            indices = policy.mode if deterministic else policy.sample()
         actions = self.codec.decode(indices.numpy(force=True))
         return actions if batched else actions[0], state
 

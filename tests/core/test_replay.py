@@ -1,12 +1,16 @@
 """A traced step against the same function run by torch itself, on inputs that it was not traced with."""
 
+from functools import reduce
+
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 from rlgumbel.core.tracing import replay
+from rlgumbel.core.tracing.placement import Placement, memory_of
 from rlgumbel.core.tracing.step import TracedStep
+from rlgumbel.core.tracing.tape import record
 
 FUNCTIONS = {
     "arithmetic": lambda x: (x * 2 - x[0]) / (x.exp() + 1) + (-x).tanh() ** 2,
@@ -17,6 +21,9 @@ FUNCTIONS = {
     "products": lambda x: F.linear(x, x[:5], x[0, :5]) @ x[:5] + torch.addmm(x[0], x[:, :3], x[:3], beta=2),
     "layer norm": lambda x: F.layer_norm(x + 30, x.shape[1:]) + F.layer_norm(x, x.shape[1:], x[0], x[1]),
     "one-hots": lambda x: x.new_zeros(x.shape).scatter_(-1, x.max(-1, True).indices, 1.0),
+    "largest": lambda x: x.argmax(-1, True) + x.argmax(0, True) + x.argmax(),
+    "folding": lambda x: (x - x.round()).abs() + x.round(decimals=1),
+    "a view read long after": lambda x: (x + 1).t()[0] + ((x * 2).exp() - (x * 3).tanh()).tanh()[:, 0],
     "whole numbers": lambda x: (x > 0).long() * 3 / 2,
     "writing into a view": lambda x: (x + 1).t()[:2].mul_(2),
     "reshaping in place": lambda x: (x + 1).t_().add_(x[:, 0]),
@@ -48,6 +55,13 @@ def test_gradients_follow_weights_that_are_changed_or_replaced(most_bytes, monke
         change()
         inputs = torch.randn(5, 3)
         torch.testing.assert_close(traced(inputs, None), step(inputs, None))
+
+
+def test_results_that_are_done_with_give_up_their_memory():
+    tape = record(lambda given, _: [reduce(lambda x, _: x.exp().log(), range(10), given[0])], [torch.ones(5)])
+    placed = Placement(tape, [])(tape.made)
+    assert len(placed) == 20
+    assert len(set(map(memory_of, placed))) == 3  # Two that take turns, and the output.
 
 
 def test_a_shape_that_was_dropped_is_traced_again():

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -11,8 +12,8 @@ episodes = st.lists(st.sampled_from(["on", "on", "cut", "end"]), min_size=1, max
 
 
 def columns(steps):
-    discounts = torch.tensor([0.0 if step == "end" else 0.9 for step in steps])
-    return torch.randn(len(steps)), torch.randn(len(steps)), discounts, torch.tensor([step == "on" for step in steps])
+    rewards, values = np.random.default_rng(0).normal(size=(2, len(steps)))
+    return rewards, values, np.where(np.array(steps) == "end", 0.0, 0.9), np.array(steps) == "on"
 
 
 @given(episodes, st.floats(0, 1))
@@ -24,7 +25,7 @@ def test_lambda_returns_follow_the_textbook_recursion(steps, lam):
         return rewards[t] + discounts[t] * ((1 - lam) * values[t] + lam * by_hand(t + 1) if onward else values[t])
 
     found = lambda_returns(rewards[:, None], values[:, None], discounts[:, None], continues[:, None], lam)
-    torch.testing.assert_close(found[:, 0], torch.stack([by_hand(t) for t in range(len(steps))]))
+    assert found[:, 0] == pytest.approx([by_hand(t) for t in range(len(steps))])
 
 
 @given(episodes)
@@ -47,7 +48,7 @@ def test_running_statistics_match_those_of_all_the_data():
 
 
 def test_the_return_scale_carries_episodes_across_calls():
-    scale, rewards, carries = ReturnScale(), torch.ones(4, 1), torch.tensor([[0.5], [0.5], [0.0], [0.5]])
+    scale, rewards, carries = ReturnScale(), np.ones((4, 1)), np.array([[0.5], [0.5], [0.0], [0.5]])
     scale.observe(rewards[:2], carries[:2])
     scale.observe(rewards[2:], carries[2:])
     assert scale.unit == pytest.approx(torch.tensor([1, 1.5, 1.75, 1]).square().mean().sqrt().item())

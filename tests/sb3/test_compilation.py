@@ -6,7 +6,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_envs import Masked, Match
 
 import rlgumbel
-from rlgumbel.core.descent import descend
+from rlgumbel.core.descent import Descent
 from rlgumbel.sb3 import runtime
 
 # Plain gradient descent: Adam would blow a rounding error in a zero gradient up to a whole step.
@@ -90,9 +90,10 @@ def test_the_direct_adam_step_is_torchs(options):
     ours, theirs = ([torch.ones(3, 2, requires_grad=True), torch.ones(4, requires_grad=True)] for _ in range(2))
     optimizer = torch.optim.Adam([{"params": ours[:1]}, {"params": ours[1:], "lr": 0.1}], fused=True, **options)
     reference = torch.optim.Adam([{"params": theirs[:1]}, {"params": theirs[1:], "lr": 0.1}], **options)
+    descent = Descent(optimizer, None)
     for _ in range(5):
         theirs[0].grad, theirs[1].grad = gradients = torch.randn(2, 3).T.clone(), torch.randn(4)
-        descend(optimizer, list(gradients), None)
+        descent.step(list(gradients))
         reference.step()
     torch.testing.assert_close(ours, theirs)
 

@@ -8,7 +8,6 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_envs import Match, Read
 
 import rlgumbel
-from rlgumbel.sb3.exploration import HeldNoise
 
 
 @pytest.mark.parametrize(("sizes", "critic"), [([3], rlgumbel.AdditiveCritic), ([3, 2], rlgumbel.PairwiseCritic)])
@@ -84,28 +83,6 @@ def test_no_return_runs_across_a_rollout_that_was_cut_short():
     model = on_the_clock().learn(512 * 12)
     model.learn(512, lambda *_: model.num_timesteps < 512 * 13, reset_num_timesteps=False)
     assert rollouts_in_the_last_batch(model.learn(512, reset_num_timesteps=False)) == {13}
-
-
-def draws(longest, ended=False):
-    noise, rows = HeldNoise((500, 2), longest, np.random.default_rng(0)), []
-    for _ in range(200):
-        noise.renew(np.full(500, ended))
-        rows.append(noise((500, 2), torch.zeros(())).clone())
-    return torch.stack(rows)
-
-
-def test_held_noise_is_uniform_and_lasts_as_long_as_it_should():
-    held = draws(3)
-    assert torch.histc(held, 4, 0, 1) / held.numel() == pytest.approx([0.25] * 4, abs=0.01)
-    one, two = 6 / np.pi**2, 6 / np.pi**2 / 4
-    mean_hold = one + 2 * two + 3 * (1 - one - two)
-    assert (held[1:] != held[:-1]).float().mean() == pytest.approx(1 / mean_hold, abs=0.01)
-
-
-@pytest.mark.parametrize("case", [{"longest": 1}, {"longest": 50, "ended": True}])
-def test_noise_is_fresh_when_holding_is_off_and_in_a_new_episode(case):
-    fresh = draws(**case)
-    assert (fresh[1:] != fresh[:-1]).any(-1).all()
 
 
 @pytest.mark.parametrize(("env", "holds"), [(Clock, True), (Match, False)])

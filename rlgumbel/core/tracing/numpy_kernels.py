@@ -19,6 +19,8 @@ _UFUNCS: dict[str, np.ufunc] = {
     "div": np.divide,
     "pow": np.power,
     "neg": np.negative,
+    "abs": np.abs,
+    "round": np.rint,
     "exp": np.exp,
     "log": np.log,
     "tanh": np.tanh,

@@ -1,4 +1,4 @@
-"""Running a tape again, in the memory that it was recorded in.
+"""Running a tape again, in memory that it was recorded in.
 
 On a small network, torch spends more time making tensors than filling them. Here each kernel writes over its earlier
 result, so no tensor is made, and a view of that result is still right.

@@ -38,28 +38,24 @@ class TracedStep:
         return run(inputs, arguments[-1])
 
     def _prepare(self, arguments: tuple, examples: list[Tensor]) -> Callable[..., Any]:
-        wanted: list[Tensor] = []
+        output: Any = None
 
-        def note_what_is_wanted(shape: tuple[int, ...], like: Tensor) -> Tensor:
-            wanted.append(like.new_full(shape, 0.5))
-            return wanted[-1]
+        def flat(inputs: list[Tensor], noise: Noise) -> list[Tensor]:
+            nonlocal output
+            output = self.step(*_shaped_like(arguments, iter(inputs)), noise)
+            return _leaves(output)
 
-        def flat(*tensors: Tensor) -> list[Tensor]:
-            given = iter(tensors)
-            return _leaves(self.step(*_shaped_like(arguments, given), lambda *_: next(given)))
-
-        output = self.step(*arguments, note_what_is_wanted)
-        tape = record(flat, [each.clone(memory_format=torch.contiguous_format) for each in examples] + wanted)
+        tape = record(flat, [each.clone(memory_format=torch.contiguous_format) for each in examples])
+        wanted = tape.inputs[len(examples) :]
         runs = (self.compiled and _compile(tape)) or replayed(tape)
-
-        shaped, last = None, None
+        last = None
 
         def run(inputs: list[Tensor], noise: Noise) -> Any:
-            nonlocal shaped, last
+            nonlocal output, last
             outputs = runs(inputs + [noise(like.shape, like) for like in wanted])
             if outputs is not last:  # A replay returns the same tensors each time.
-                shaped, last = _shaped_like(output, iter(outputs)), outputs
-            return shaped
+                output, last = _shaped_like(output, iter(outputs)), outputs
+            return output
 
         return run
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from rlgumbel.experiments.config import DEFAULT_TEMPERATURE
 from rlgumbel.experiments.folders import RECORD, Progress, RunRecord, require_runs
 from rlgumbel.experiments.reporting.statistics import (
     MIN_SEEDS,
@@ -136,7 +137,7 @@ class Results:
 
 
 def at_temperature(name: str, temperature: str) -> str:
-    return name if temperature == "1.0" else f"{name} at temperature {temperature}"
+    return name if temperature == str(DEFAULT_TEMPERATURE) else f"{name} at temperature {temperature}"
 
 
 def load_results(out: str | Path, threshold: float | None = None) -> Results:

@@ -19,6 +19,7 @@ from rlgumbel.experiments.running.environments import training_envs
 from rlgumbel.experiments.running.evaluator import Evaluator
 from rlgumbel.experiments.running.events import cut_events
 from rlgumbel.sb3.callbacks import GradientDiagnostics
+from rlgumbel.sb3.runtime import threads_for
 
 _LOGS_PER_EVALUATION = 4
 _TRAINING_PER_CHECKPOINT = 20
@@ -106,7 +107,8 @@ class _Training(BaseCallback):
             self.diagnostics.init_callback(model)
             self.next_checkpoint = time.monotonic() + run.checkpoint_seconds
             # An interval that never comes: this class decides when to log, the same for every algorithm.
-            model.learn(run.steps - start, self, log_interval=2**62, reset_num_timesteps=not start)
+            with threads_for(model.policy):
+                model.learn(run.steps - start, self, log_interval=2**62, reset_num_timesteps=not start)
             with self._paused() as seconds:
                 if self.stopped:
                     self._checkpoint(seconds)
