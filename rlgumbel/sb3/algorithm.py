@@ -241,10 +241,12 @@ class GumbelAlgorithm(Collecting):
             return float(self.policy.networks.head.temperature())
 
     def dump_logs(self, *args: Any) -> None:
-        if self.logger.output_formats:
-            self.logger.record("train/n_updates", self._n_updates)
-            for name, value in training_figures(self.learner).items():
-                self.logger.record(f"train/{name}", value)
+        if not self.logger.output_formats:
+            self.logger.dump(self.num_timesteps)  # Nobody would see the figures, but a callback's must be cleared.
+            return
+        self.logger.record("train/n_updates", self._n_updates)
+        for name, value in training_figures(self.learner).items():
+            self.logger.record(f"train/{name}", value)
         super().dump_logs(*args)
 
     def predict(

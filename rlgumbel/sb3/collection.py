@@ -67,12 +67,13 @@ class Collecting(BaseAlgorithm):
             callback.update_locals(locals())
             keep_going = callback.on_step()
 
+            n_ended = int(np.count_nonzero(dones))
             step: Columns = {
                 "observations": observations,
                 "actions": indices.astype(np.int32),
                 "rewards": rewards.astype(np.float32, copy=False),
                 "next_observations": next_observations,
-                "terminated": dones & [not info.get("TimeLimit.truncated") for info in infos] if dones.any() else dones,
+                "terminated": dones & [not info.get("TimeLimit.truncated") for info in infos] if n_ended else dones,
                 "ended": dones,
                 "real": np.array([RESET_STEP not in info for info in infos]),
             }
@@ -82,7 +83,7 @@ class Collecting(BaseAlgorithm):
             self._store(buffer, step)
             self._last_obs, self._last_masks, self._last_episode_starts = new_obs, env.masks, dones
             noise.advance(dones)
-            self._episode_num += int(np.count_nonzero(dones))
+            self._episode_num += n_ended
             if not keep_going:
                 return False
         callback.on_rollout_end()

@@ -55,9 +55,9 @@ class FactoredVecEnv(VecEnvWrapper):
         self.steps_taken += self.num_envs
         self._check("observation", self._original(observations))
         self._check("reward", self._normalizer.get_original_reward() if self._normalizer else rewards)
-        current = infos
-        if dones.any():
-            current = [self.unwrapped.reset_infos[i] if done else infos[i] for i, done in enumerate(dones)]
+        current = list(infos)
+        for index in dones.nonzero()[0]:
+            current[index] = self.unwrapped.reset_infos[index]
         self.masks = self._find_masks(observations, current)
         return observations, rewards, dones, infos
 
