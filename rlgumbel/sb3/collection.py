@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
@@ -13,7 +14,7 @@ from torch import Tensor
 from rlgumbel.core.actor_critic import Observations
 from rlgumbel.core.noise import Noise
 from rlgumbel.sb3.buffers import Columns, TransitionBuffer
-from rlgumbel.sb3.exploration import HeldNoise, uniform_at
+from rlgumbel.sb3.exploration import SWAY, HeldNoise, uniform_at
 from rlgumbel.sb3.policies import MlpPolicy
 from rlgumbel.sb3.vec_env import FactoredVecEnv, wrap_env
 from rlgumbel.sb3.vector_adapter import RESET_STEP
@@ -35,7 +36,10 @@ class Collecting(BaseAlgorithm):
 
     def _setup_collection(self, longest_hold: int, rng: np.random.Generator) -> None:
         head = self.policy.networks.head
-        self._exploration = HeldNoise(self.n_envs, head.factors.width, head.linear.in_features, longest_hold, rng)
+        # One numbered state is no more like its neighbour than any other, so following it would only break up a run.
+        sway = 0.0 if isinstance(self.observation_space, spaces.Discrete) else SWAY
+        shape = self.n_envs, head.factors.width
+        self._exploration = HeldNoise(shape, head.linear.in_features, sway, longest_hold, rng)
         self._act: Callable[..., Tensor] = self._explore
         """`_explore`, or a traced form of it."""
 

@@ -4,27 +4,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LONGEST_HOLD = 100
-_JITTER = 0.55
-"""The share of a turn over which a held phase is drawn afresh at each step."""
-_SWAY = 2.4
-"""Two unlike states then lie about a quarter of a turn apart."""
+LONGEST_HOLD = 64
+_LOWEST_JITTER, _HIGHEST_JITTER = -0.4, 1.2
+"""Drawn between these and clipped to a turn, so a quarter of holds have none. Staying at rest takes one of those."""
+SWAY = 2.4
+"""How far the state turns a phase. Two unlike states then lie about a third of a turn apart."""
 _BELOW_TWO = 2 - 2**-22
 
 
 class HeldNoise:
-    """Gives each environment a random phase for each choice, and a random direction among the actor's features.
+    """Gives each environment a random phase for each choice, a direction among the actor's features, and a jitter.
 
-    It keeps both until its episode ends, or for `longest` steps. Where the policy is undecided, it then acts alike in
+    It keeps them until its episode ends, or for `longest` steps. Where the policy is undecided, it then acts alike in
     like states, and finds rewards that take a habit, such as pumping a swing. This is state-dependent exploration
     (Rückstieß, Felder and Schmidhuber 2008) for Gumbel noise. Where the policy is decided, the noise changes nothing.
     """
 
-    def __init__(self, n_envs: int, width: int, features: int, longest: int, rng: np.random.Generator) -> None:
+    def __init__(
+        self, shape: tuple[int, int], features: int, sway: float, longest: int, rng: np.random.Generator
+    ) -> None:
+        (n_envs, width), reach = shape, sway / features**0.5
         self.longest, self._rng = longest, rng
         self._ages = np.zeros(n_envs, dtype=int)
-        self._phases, self.directions = np.zeros((n_envs, width), np.float32), np.zeros((n_envs, features), np.float32)
-        self._jittered = np.zeros_like(self._phases)
+        self._held = np.zeros((n_envs, width + features + 1), np.float32)
+        self._phases, self.directions, self._jitters = np.split(self._held, [width, -1], axis=1)
+        self._spans = np.repeat([1, reach, _HIGHEST_JITTER - _LOWEST_JITTER], [width, features, 1])
+        self._lows = np.repeat([0, -reach / 2, _LOWEST_JITTER], [width, features, 1])
+        self._jittered = np.zeros(shape, np.float32)
         self._as_tensor = torch.from_numpy(self._jittered)
         self.advance(np.ones(n_envs, dtype=bool))
 
@@ -32,15 +38,14 @@ class HeldNoise:
         self._ages += 1
         due = (ended | (self._ages >= self.longest)).nonzero()[0]
         if len(due):
-            width, features = self._phases.shape[1], self.directions.shape[1]
-            drawn = self._rng.random((len(due), width + features), np.float32)
-            self._ages[due], self._phases[due] = 0, drawn[:, :width]
-            self.directions[due] = (drawn[:, width:] - 0.5) * (_SWAY / features**0.5)
+            self._ages[due] = 0
+            self._held[due] = self._rng.random((len(due), len(self._spans))) * self._spans + self._lows
+            np.minimum(np.maximum(self._jitters, 0), 1, out=self._jitters)
 
     def __call__(self, shape: tuple[int, ...], like: Tensor) -> Tensor:
-        """The phases for this step, in turns. The next call writes over them."""
+        """The phases, each moved by a fresh share of its jitter, in turns. The next call writes over them."""
         self._rng.random(dtype=np.float32, out=self._jittered)
-        self._jittered *= _JITTER
+        self._jittered *= self._jitters
         self._jittered += self._phases
         return self._as_tensor if like.is_cpu else self._as_tensor.to(like.device)
 

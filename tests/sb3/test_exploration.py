@@ -9,7 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from toy_envs import Match
 
 import rlgumbel
-from rlgumbel.sb3.exploration import HeldNoise, uniform_at
+from rlgumbel.sb3.exploration import SWAY, HeldNoise, uniform_at
 
 ENVS, FEATURES = 4000, 16
 HERE, ELSEWHERE = torch.randn(2, FEATURES, generator=torch.Generator().manual_seed(0))
@@ -17,7 +17,7 @@ HERE, ELSEWHERE = torch.randn(2, FEATURES, generator=torch.Generator().manual_se
 
 def draws(longest, states, ended=False):
     """(steps, envs, choices), with every environment in the same state at each step."""
-    noise, rows = HeldNoise(ENVS, 2, FEATURES, longest, np.random.default_rng(0)), []
+    noise, rows = HeldNoise((ENVS, 2), FEATURES, SWAY, longest, np.random.default_rng(0)), []
     for state in states:
         rows.append(uniform_at(state, torch.tensor(noise.directions), noise((ENVS, 2), state)))
         noise.advance(np.full(ENVS, ended))
@@ -58,6 +58,11 @@ def test_collected_actions_follow_the_policys_probabilities():
     model.policy.networks.head.linear.bias.data.copy_(wanted.log())
     counts = np.bincount(model.learn(6400).rollout_buffer.columns["actions"].ravel())
     assert stats.chisquare(counts, wanted.double().numpy() * 6400, sum_check=False).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(("env", "follows"), [("CartPole-v1", True), ("FrozenLake-v1", False)])
+def test_noise_follows_the_state_unless_states_are_only_numbered(env, follows):
+    assert rlgumbel.GumbelAC("MlpPolicy", env)._exploration.directions.any() == follows
 
 
 def test_an_undecided_policy_repeats_itself_only_with_held_noise():
