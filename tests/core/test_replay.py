@@ -1,6 +1,6 @@
 """A traced step against the same function run by torch itself, on inputs that it was not traced with."""
 
-from functools import reduce
+from functools import cache, reduce
 
 import pytest
 import torch
@@ -58,10 +58,17 @@ def test_gradients_follow_weights_that_are_changed_or_replaced(most_bytes, monke
 
 
 def test_results_that_are_done_with_give_up_their_memory():
-    tape = record(lambda given, _: [reduce(lambda x, _: x.exp().log(), range(10), given[0])], [torch.ones(5)])
+    tape = record(lambda given: [reduce(lambda x, _: x.exp().log(), range(10), given)], [torch.ones(5)])
     placed = Placement(tape, [])(tape.made)
     assert len(placed) == 20
     assert len(set(map(memory_of, placed))) == 3  # Two that take turns, and the output.
+
+
+def test_what_a_step_caches_is_not_written_over():
+    table = cache(lambda: torch.arange(4.0))
+    traced = TracedStep(lambda x, _: (x + table()).exp().log().neg(), compiled=False)
+    torch.testing.assert_close(traced(torch.ones(4), None), -1 - torch.arange(4.0))
+    assert table().tolist() == [0, 1, 2, 3]
 
 
 def test_a_shape_that_was_dropped_is_traced_again():

@@ -38,15 +38,19 @@ class TracedStep:
         return run(inputs, arguments[-1])
 
     def _prepare(self, arguments: tuple, examples: list[Tensor]) -> Callable[..., Any]:
-        output: Any = None
+        wanted: list[Tensor] = []
 
-        def flat(inputs: list[Tensor], noise: Noise) -> list[Tensor]:
-            nonlocal output
-            output = self.step(*_shaped_like(arguments, iter(inputs)), noise)
-            return _leaves(output)
+        def note_what_is_wanted(shape: tuple[int, ...], like: Tensor) -> Tensor:
+            wanted.append(like.new_full(shape, 0.5))
+            return wanted[-1]
 
-        tape = record(flat, [each.clone(memory_format=torch.contiguous_format) for each in examples])
-        wanted = tape.inputs[len(examples) :]
+        def flat(*tensors: Tensor) -> list[Tensor]:
+            given = iter(tensors)
+            return _leaves(self.step(*_shaped_like(arguments, given), lambda *_: next(given)))
+
+        # This first call also keeps off the tape whatever a module does only once, such as filling a cache.
+        output = self.step(*arguments, note_what_is_wanted)
+        tape = record(flat, [each.clone(memory_format=torch.contiguous_format) for each in examples] + wanted)
         runs = (self.compiled and _compile(tape)) or replayed(tape)
         last = None
 

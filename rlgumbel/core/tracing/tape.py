@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlgumbel.core.noise import Noise
 from rlgumbel.core.tracing.cpu_kernels import CPU_KERNELS
 
 
@@ -51,21 +50,11 @@ def tensors_in(tree: Any) -> Iterator[Tensor]:
             yield from tensors_in(branch)
 
 
-def record(function: Callable[[list[Tensor], Noise], list[Tensor]], inputs: list[Tensor]) -> Tape:
-    """Each draw of noise becomes one more input of the tape.
-
-    This is `make_fx` with no record of shapes, which makes it fast enough to repay a run of a hundred updates.
-    """
-    drawn: list[Tensor] = []
-
-    def noise(shape: tuple[int, ...], like: Tensor) -> Tensor:
-        drawn.append(like.new_full(shape, 0.5))
-        recorder.entries.pop()
-        return drawn[-1]
-
+def record(function: Callable[..., list[Tensor]], inputs: list[Tensor]) -> Tape:
+    """This is `make_fx` with no record of shapes, which makes it fast enough to repay a run of a hundred updates."""
     with _Recorder() as recorder:
-        outputs = function(inputs, noise)
-    return Tape(inputs + drawn, recorder.entries, outputs)
+        outputs = function(*inputs)
+    return Tape(inputs, recorder.entries, outputs)
 
 
 class _Recorder(TorchDispatchMode):
