@@ -95,7 +95,7 @@ def main() -> None:
     )
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--limit", type=float, help="the seconds after which a run counts as unsolved")
-    parser.add_argument("--first-seed", type=int, default=1000, help="the defaults were tuned on seeds below 100")
+    parser.add_argument("--first-seed", type=int, default=2000, help="the defaults were tuned on seeds below 100")
     parser.add_argument("--out", type=Path, default=Path("runs/time_to_solve.jsonl"))
     args = parser.parse_args()
     args.out.parent.mkdir(parents=True, exist_ok=True)

@@ -16,8 +16,8 @@ class HeldNoise:
     """Gives each environment a random phase for each choice, a direction among the actor's features, and a jitter.
 
     It keeps them until its episode ends, or for `longest` steps. Where the policy is undecided, it then acts alike in
-    like states, and finds rewards that take a habit, such as pumping a swing. This is state-dependent exploration
-    (Rückstieß, Felder and Schmidhuber 2008) for Gumbel noise. Where the policy is decided, the noise changes nothing.
+    like states, and finds rewards that take a habit, such as pumping a swing. This is the idea of SB3's
+    state-dependent exploration (gSDE), for Gumbel noise. Where the policy is decided, the noise changes nothing.
     """
 
     def __init__(

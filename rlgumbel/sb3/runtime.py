@@ -34,9 +34,10 @@ def pace_for(policy: MlpPolicy, updates: float, compile: bool | None) -> Pace:
     """Tracing would freeze whatever a user's own modules or hooks decide in Python, so those get it only on request."""
     if compile:
         return Pace.COMPILED
-    modules = list(policy.networks.modules())
-    hooked = any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules)
-    if hooked or not (all(map(is_plain, modules)) and policy.networks.head.estimator.compiles_quickly):
+    hooked = any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in policy.modules())
+    if hooked or not (
+        all(map(is_plain, policy.networks.modules())) and policy.networks.head.estimator.compiles_quickly
+    ):
         return Pace.PYTHON
     if compile is None and updates >= _UPDATES_THAT_REPAY_COMPILING:
         return Pace.COMPILED

@@ -85,6 +85,13 @@ def test_a_users_hook_sees_every_update():
     assert model.learn(512)._n_updates == 128 <= len(calls)
 
 
+def test_a_hook_on_the_preprocessor_sees_every_action():
+    model, rows = rlgumbel.GumbelAC("MlpPolicy", "CartPole-v1", batch_size=16), []
+    model.policy.preprocessor.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
+    model.learn(512).predict([0.0] * 4)
+    assert (rows.count(16), rows[-1]) == (32, 1)
+
+
 @pytest.mark.parametrize("options", [{}, {"weight_decay": 0.1, "betas": (0.5, 0.9), "eps": 1e-3}])
 def test_the_direct_adam_step_is_torchs(options):
     ours, theirs = ([torch.ones(3, 2, requires_grad=True), torch.ones(4, requires_grad=True)] for _ in range(2))
