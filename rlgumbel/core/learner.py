@@ -144,7 +144,7 @@ class Learner(nn.Module):
         for batch in batches:
             outcome = self.step(batch, weights, self.noise)
             descent.step(outcome.gradients)
-        self.last_batch, self.last_outcome = batch, outcome
+        vars(self).update(last_batch=batch, last_outcome=outcome)  # Past a module's slow __setattr__.
         return outcome
 
     @torch.no_grad()

@@ -27,15 +27,15 @@ def lambda_returns(
 
 
 def n_step_returns(rewards: np.ndarray, discounts: np.ndarray, continues: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Sum each row of (batch, n) transitions up to its episode's end.
+    """Sum each column of (n, batch) transitions up to its episode's end.
 
-    Returns the sum, the discount on the value that follows it, and the column of the last transition used.
+    Returns the sum, the discount on the value that follows it, and the row of the last transition used.
     """
-    total, discount = rewards[:, 0].copy(), discounts[:, 0].copy()
-    last = np.zeros(len(rewards), dtype=int)
-    for step in range(1, rewards.shape[1]):
-        used = continues[:, step - 1] & (last == step - 1)
-        total += used * discount * rewards[:, step]
-        discount = np.where(used, discount * discounts[:, step], discount)
+    total, discount = rewards[0].copy(), discounts[0].copy()
+    used, last = np.ones(len(total), dtype=bool), np.zeros(len(total), dtype=int)
+    for step in range(1, len(rewards)):
+        used &= continues[step - 1]
+        total += used * discount * rewards[step]
+        discount *= np.maximum(discounts[step], ~used)
         last += used
     return total, discount, last

@@ -83,20 +83,20 @@ class TransitionBuffer:
         rows = self.pos - 1 - ages
         # A reset step is replaced by the step before it, or, where that is gone, by the one after.
         rows += np.where(columns["real"][rows, envs], 0, np.where(ages + 1 < self.size(), -1, 1))
-        path = rows[:, None] + np.arange(n_steps)
-        cells = path % self.buffer_size * self.n_envs + envs[:, None]
+        onward = np.arange(n_steps)[:, None]
+        cells = rows * self.n_envs + envs + onward * self.n_envs
 
         def take(name: str, index: np.ndarray) -> Any:
-            return map_leaves(lambda array: array.take(index, 0), flat_rows(columns[name]))
+            return map_leaves(lambda array: array.take(index, 0, mode="wrap"), flat_rows(columns[name]))
 
-        goes_on = ~take("ended", cells) & (path < self.pos - 1)
+        goes_on = ~take("ended", cells) & (onward < self.pos - 1 - rows)
         each_discount = ~take("terminated", cells) * np.float32(gamma)
         returns, discounts, last = n_step_returns(reward(take("rewards", cells)), each_discount, goes_on)
-        ends = np.arange(count), last
-        first, final = cells[:, 0], cells[ends]
+        ends = last, np.arange(count)
+        first, final = cells[0], cells[ends]
         sample: Columns = {name: take(name, first) for name in ("observations", "masks", "actions") if name in columns}
         sample |= {name: take(name, final) for name in ("next_observations", "next_masks") if name in columns}
-        sample["next_actions"] = take("actions", (final + self.n_envs) % (self.buffer_size * self.n_envs))
+        sample["next_actions"] = take("actions", final + self.n_envs)
         return sample | {"went_on": goes_on[ends], "rewards": returns, "discounts": discounts}
 
     def state(self) -> Columns:

@@ -140,6 +140,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         networks = self.policy.networks
         self._critic = nn.ModuleDict({"extractor": networks.extractor, "critic": networks.critic})
         self.target = copy.deepcopy(self._critic).requires_grad_(False).eval()
+        self._lagging, self._leading = list(self.target.parameters()), list(self._critic.parameters())
 
     def _on_reset(self) -> None:
         super()._on_reset()
@@ -213,7 +214,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
 
     def _targets(self, rows: Columns) -> Tensor:
         targets = rows["rewards"] / self.learner.return_scale.unit
-        if not rows["discounts"].any():
+        if not rows["discounts"].max():
             return targets
         taken = None
         if self.caution:
@@ -240,7 +241,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
 
     @torch.no_grad()
     def _move_target(self, rate: float) -> None:
-        torch._foreach_lerp_(list(self.target.parameters()), list(self._critic.parameters()), rate)
+        torch._foreach_lerp_(self._lagging, self._leading, rate)
         if not self.policy.is_plain:
             for copied, buffer in zip(self.target.buffers(), self._critic.buffers(), strict=True):
                 copied.copy_(buffer)
@@ -249,7 +250,7 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         return [*super()._get_torch_save_params()[0], "target"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_critic"]
+        return [*super()._excluded_save_params(), "_critic", "_lagging", "_leading"]
 
     def save_replay_buffer(self, path: saving.File) -> None:
         """Write the filled part of the buffer, atomically, as NumPy arrays with no pickle."""

@@ -32,10 +32,10 @@ def test_lambda_returns_follow_the_textbook_recursion(steps, lam):
 def test_n_step_returns_stop_at_the_episodes_end(steps):
     rewards, _, discounts, continues = columns(steps)
     last = next((t for t, step in enumerate(steps) if step != "on"), len(steps) - 1)
-    total, discount, column = n_step_returns(rewards[None], discounts[None], continues[None])
+    total, discount, row = n_step_returns(rewards[:, None], discounts[:, None], continues[:, None])
     assert total.item() == pytest.approx(sum(0.9**t * rewards[t].item() for t in range(last + 1)), abs=1e-5)
     assert discount.item() == pytest.approx(0 if steps[last] == "end" else 0.9 ** (last + 1))
-    assert column.item() == last
+    assert row.item() == last
 
 
 def test_running_statistics_match_those_of_all_the_data():
