@@ -140,7 +140,8 @@ class GumbelSAC(GumbelAlgorithm, OffPolicyAlgorithm):
         networks = self.policy.networks
         self._critic = nn.ModuleDict({"extractor": networks.extractor, "critic": networks.critic})
         self.target = copy.deepcopy(self._critic).requires_grad_(False).eval()
-        self._lagging, self._leading = list(self.target.parameters()), list(self._critic.parameters())
+        self._lagging: list[Tensor] = list(self.target.parameters())
+        self._leading: list[Tensor] = list(self._critic.parameters())
 
     def _on_reset(self) -> None:
         super()._on_reset()
