@@ -10,6 +10,7 @@ import copy
 import importlib.util
 import io
 import itertools
+import os
 import subprocess
 import sys
 import timeit
@@ -173,6 +174,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # SBX would take every core.
     print("| feature | ms | MB | peer | peer's ms | ratio |\n| --- | --- | --- | --- | --- | --- |")
     for group in parser.parse_args().only:
         for name, ours, peer, theirs in groups[group]():

@@ -62,7 +62,12 @@ def replayed(tape: Tape) -> Run:
 
 def on_any_layout(graph: Callable[..., list[Tensor]]) -> Run:
     """A graph takes the strides that it was recorded with for granted."""
-    return torch.inference_mode()(lambda given: graph(*[each.contiguous() for each in given]))
+
+    def run(given: list[Tensor]) -> list[Tensor]:
+        with torch.inference_mode():
+            return graph(*map(Tensor.contiguous, given))
+
+    return run
 
 
 def _as_a_graph(tape: Tape) -> Run:

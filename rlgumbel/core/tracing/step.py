@@ -101,4 +101,5 @@ def _shaped_like(tree: Any, leaves: Iterator[Tensor]) -> Any:
         return next(leaves)
     if isinstance(tree, dict):
         return {key: _shaped_like(branch, leaves) for key, branch in tree.items()}
-    return tree and getattr(tree, "_make", type(tree))([_shaped_like(branch, leaves) for branch in tree])
+    branches = [next(leaves) if isinstance(branch, Tensor) else _shaped_like(branch, leaves) for branch in tree or ()]
+    return tree and getattr(tree, "_make", type(tree))(branches)
