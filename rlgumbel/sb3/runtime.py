@@ -35,9 +35,8 @@ def pace_for(policy: MlpPolicy, updates: float, compile: bool | None) -> Pace:
     if compile:
         return Pace.COMPILED
     hooked = any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in policy.modules())
-    if hooked or not (
-        all(map(is_plain, policy.networks.modules())) and policy.networks.head.estimator.compiles_quickly
-    ):
+    plain = all(map(is_plain, policy.networks.modules()))
+    if hooked or not (plain and policy.networks.head.estimator.compiles_quickly):
         return Pace.PYTHON
     if compile is None and updates >= _UPDATES_THAT_REPAY_COMPILING:
         return Pace.COMPILED
